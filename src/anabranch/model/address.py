@@ -1,0 +1,24 @@
+"""Where a step happened."""
+
+from typing import NamedTuple
+
+
+class Frame(NamedTuple):
+    """One level of an address. `part` is a branch, an item's index or an iteration."""
+
+    placement: str
+    visit: int = 0
+    part: str | int | None = None
+
+    def __str__(self) -> str:
+        visit = f"#{self.visit + 1}" if self.visit else ""
+        return f"{self.placement}{visit}{'' if self.part is None else f'[{self.part}]'}"
+
+
+class Address(tuple[Frame, ...]):
+    """The frames from the flow down to a step. It prints as `scatter:check[3] > check`."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return " > ".join(str(frame) for frame in self if frame.placement or frame.part)

@@ -1,0 +1,88 @@
+"""The errors that Anabranch raises, and the helper that suggests a name."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import NamedTuple
+
+
+class AnabranchError(Exception):
+    """The base of every error that Anabranch raises."""
+
+
+class Fault(NamedTuple):
+    """One thing wrong with a flow, and where."""
+
+    place: str
+    message: str
+
+
+class FlowError(AnabranchError):
+    """A flow is wrong. `faults` lists everything that was found."""
+
+    def __init__(self, flow: str, faults: Iterable[Fault]) -> None:
+        self.flow = flow
+        self.faults = list(dict.fromkeys(faults))
+        super().__init__(flow, self.faults)
+
+    def __str__(self) -> str:
+        count = f"{len(self.faults)} faults" if len(self.faults) > 1 else "a fault"
+        lines = "".join(f"\n  {place}: {message}" for place, message in self.faults)
+        return f"Flow {self.flow!r} has {count}:{lines}"
+
+
+class UsageError(AnabranchError, ValueError):
+    """A request was refused and nothing changed: bad input, an unknown run, a late answer."""
+
+
+class StoreError(AnabranchError):
+    """The store cannot be opened or written, or another process has taken the run over."""
+
+
+class Refusal(AnabranchError):
+    """A step failed in a way that another try cannot mend, so it is never retried."""
+
+
+class ValueRefused(Refusal):
+    """A value cannot be stored so that it comes back the same."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.path: list[object] = []
+
+    def under(self, key: object) -> "ValueRefused":
+        self.path.insert(0, key)
+        return self
+
+    def __str__(self) -> str:
+        where = ".".join(map(str, self.path[:12]))
+        return f"at {where!r}: {self.args[0]}" if where else str(self.args[0])
+
+
+class UndeclaredPort(Refusal):
+    """A node returned something that is not one of its ports."""
+
+
+class MergeConflict(Refusal):
+    """Unrelated branches changed one path, and no rule settles it."""
+
+
+class QuorumNotMet(AnabranchError):
+    """Too few branches of a split can still succeed."""
+
+
+class LoopExhausted(AnabranchError):
+    """A loop reached `max_iterations`, and its port `exhausted` is not routed."""
+
+
+class FailedEnd(AnabranchError):
+    """A flow reached a terminal that is marked as failed."""
+
+
+def suggest(name: object, valid: Iterable[object]) -> str:
+    """A sentence that offers the nearest valid name, or lists them if none is near."""
+    names = [str(each) for each in valid]
+    if near := get_close_matches(str(name), names, n=1):
+        return f"Did you mean {near[0]!r}?"
+    if not names:
+        return "There are none."
+    return f"Choose from {', '.join(map(repr, names[:12]))}{', ...' if len(names) > 12 else '.'}"

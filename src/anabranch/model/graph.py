@@ -1,0 +1,165 @@
+"""A flow as a flat graph of placements. Code is referred to by name only."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from anabranch.model.retry import Retry
+
+DONE = "done"
+FAILED = "failed"
+OUT = ""
+"""The target of a route that leaves a body at its end."""
+
+OnError = Literal["fail", "continue"]
+Join = Literal["all", "first", "any"] | int
+MERGE_RULES = ("same", "sum", "first", "last")
+SCATTER_PORTS = ("all_success", "partial", "all_error", "empty")
+
+
+class Placement(Struct, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):
+    """One box. `routes` leads each port to a placement of this graph or of one around it."""
+
+    id: str
+    routes: dict[str, str] = {}
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__.lower()
+
+    def bodies(self) -> dict[str, "Graph"]:
+        """The graphs inside that work on the same state, and share the flow's ids."""
+        return {}
+
+
+class Graph(Struct):
+    entrypoints: dict[str, str]
+    placements: list[Placement]
+
+    def walk(self) -> Iterator[Placement]:
+        """Every placement, those in bodies included."""
+        for placement in self.placements:
+            yield placement
+            for body in placement.bodies().values():
+                yield from body.walk()
+
+
+class Single(Placement, kw_only=True):
+    node: str
+    retry: Retry | None = None
+    timeout: float | None = None
+
+
+class Split(Placement, kw_only=True):
+    """Its routes are its branches. `gather` is where they are meant to rejoin, if anywhere."""
+
+    gather: str | None = None
+    needs: dict[str, list[str]] = {}
+    timeout: float | None = None
+
+
+class Gather(Placement, kw_only=True):
+    """Its sources are whatever is routed to it."""
+
+    join: Join = "all"
+    on_error: OnError = "fail"
+    losers: Literal["cancel", "finish"] = "cancel"
+    merge: dict[str, str] = {}
+    report: str | None = None
+
+
+class Scatter(Placement, kw_only=True):
+    """Its body is a `function` or a `flow`. `retry` and `timeout` apply to a function."""
+
+    over: str
+    function: str | None = None
+    flow: str | None = None
+    item: str | None = None
+    inputs: dict[str, str] = {}
+    into: str | None = None
+    strategy: str | None = None
+    concurrency: int = 16
+    on_error: OnError = "fail"
+    errors: str | None = None
+    retry: Retry | None = None
+    timeout: float | None = None
+
+
+class Loop(Placement, kw_only=True):
+    body: Graph
+    over: str | None = None
+    item: str | None = None
+    batch: int | None = None
+    until: str | None = None
+    skip: str | None = None
+    max_iterations: int | None = None
+
+    def bodies(self) -> dict[str, Graph]:
+        return {"body": self.body}
+
+
+class Try(Placement, kw_only=True):
+    body: Graph
+    retry: Retry | None = None
+    timeout: float | None = None
+    catch: Graph | None = None
+    fallback: dict[str, Any] | None = None
+    finally_: Graph | None = None
+
+    def bodies(self) -> dict[str, Graph]:
+        parts = {"body": self.body, "catch": self.catch, "finally": self.finally_}
+        return {name: graph for name, graph in parts.items() if graph is not None}
+
+
+class Embedded(Placement, kw_only=True):
+    """One of `flows`, named at the path `by` if there are several. "" maps the whole state."""
+
+    flows: list[str]
+    by: str | None = None
+    inputs: dict[str, str] = {}
+    outputs: dict[str, str] = {}
+
+
+class Wait(Placement, kw_only=True):
+    ask: str | None = None
+    into: str | None = None
+    key: str | None = None
+    key_function: str | None = None
+    timeout: float | None = None
+
+
+class Sleep(Placement, kw_only=True):
+    seconds: float
+
+
+class Terminal(Placement, kw_only=True):
+    """Ends a strand. Equal terminals may stand in several bodies of one flow."""
+
+    name: str
+    failed: bool = False
+
+
+class Break(Placement):
+    """Leaves the innermost loop."""
+
+
+class Continue(Placement):
+    """Ends the current pass of the innermost loop."""
+
+
+class FlowModel(Struct, omit_defaults=True):
+    name: str
+    graph: Graph
+    pre: Graph | None = None
+    post: Graph | None = None
+
+    def graphs(self) -> list[Graph]:
+        return [graph for graph in (self.pre, self.graph, self.post) if graph is not None]
+
+    def walk(self) -> Iterator[Placement]:
+        for graph in self.graphs():
+            yield from graph.walk()
+
+    def terminals(self) -> dict[str, Terminal]:
+        return {each.name: each for each in self.graph.walk() if isinstance(each, Terminal)}

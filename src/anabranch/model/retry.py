@@ -1,0 +1,68 @@
+"""How often to try, and how long to pause in between."""
+
+import random
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+Duration = float | timedelta
+Backoff = Literal["constant", "linear", "exponential", "decorrelated"]
+
+
+def seconds(duration: Duration | None) -> float | None:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def class_name(kind: type) -> str:
+    """The name by which a stored failure is matched, without importing anything."""
+    return kind.__qualname__
+
+
+@dataclass(frozen=True, init=False)
+class Retry:
+    """Try up to `tries` times in all, for the exception classes in `on` and their subclasses.
+
+    The first pause is `delay`. Later ones stay the same, grow by `delay`, double, or are drawn
+    between `delay` and three times the previous one, and never pass `max_delay`. A number
+    given as `backoff` is a constant pause.
+    """
+
+    tries: int
+    on: tuple[str, ...]
+    backoff: Backoff
+    delay: float
+    max_delay: float
+
+    def __init__(
+        self,
+        tries: int = 3,
+        *,
+        on: type[BaseException] | tuple[type[BaseException] | str, ...] = BaseException,
+        backoff: Backoff | Duration = "exponential",
+        delay: Duration = 0.1,
+        max_delay: Duration | None = None,
+    ) -> None:
+        first = seconds(delay if isinstance(backoff, str) else backoff)
+        if max_delay is None:
+            max_delay = max(60, first) if isinstance(first, int | float) else 60
+        kinds = on if isinstance(on, tuple | list) else (on,)
+        vars(self).update(
+            tries=tries,
+            on=tuple(class_name(kind) if isinstance(kind, type) else kind for kind in kinds),
+            backoff=backoff if isinstance(backoff, str) else "constant",
+            delay=first,
+            max_delay=seconds(max_delay),
+        )
+
+    def pause(self, failed: int, previous: float) -> float:
+        """Seconds to wait after `failed` tries, the last pause having been `previous`."""
+        match self.backoff:
+            case "constant":
+                pause = self.delay
+            case "linear":
+                pause = self.delay * failed
+            case "exponential":
+                pause = self.delay * 2.0 ** min(failed - 1, 100)
+            case "decorrelated":
+                pause = random.uniform(self.delay, 3 * max(previous, self.delay))
+        return min(pause, self.max_delay)

@@ -1,0 +1,1 @@
+"""States: how they are encoded, compared, copied and merged."""

@@ -1,0 +1,119 @@
+"""The difference between two wire values, as data."""
+
+from collections.abc import Iterable, Sequence
+from itertools import compress, count
+from operator import is_not
+from typing import Any
+
+from anabranch.state.wire import TAG, VALUE, Bulk, Wire, same, text
+
+Path = tuple[Any, ...]
+Change = Sequence[Any]
+"""`(operation, path, *arguments)`."""
+
+SET = 0  # (value)
+DROP = 1  # ()
+APPEND = 2  # (items), to a list
+SPLICE = 3  # (start, stop, items), in a list
+EXTEND = 4  # (tail), of long text or bytes
+
+
+def diff(old: Wire, new: Wire, path: Path = ()) -> list[Change]:
+    """Changes that turn `old` into `new`, about as large as what differs."""
+    if old is new:
+        return []
+    kind = type(old)
+    if kind is type(new):
+        if kind is list:
+            return _diff_lists(old, new, path)
+        if kind is dict and _comparable(old, new):
+            changes: list[Change] = [(DROP, (*path, key)) for key in old if key not in new]
+            for key, value in new.items():
+                if key not in old:
+                    changes.append((SET, (*path, key), value))
+                elif value is not old[key]:
+                    changes += diff(old[key], value, (*path, key))
+            return changes
+        if same(old, new):
+            return []
+        if kind is Bulk and old.is_text == new.is_text and new.value.startswith(old.value):
+            return [(EXTEND, path, text(new.value[len(old.value) :]))]
+    return [(SET, path, new)]
+
+
+def _comparable(old: dict[Any, Wire], new: dict[Any, Wire]) -> bool:
+    """Whether changing `old` key by key can give `new`, in the same order."""
+    if TAG in old or TAG in new:
+        if old.get(TAG) != new.get(TAG):
+            return False
+        # A Counter is compared count by count, but the parts of a date make sense only together.
+        return VALUE not in old or type(old[VALUE]) is dict
+    kept = [key for key in old if key in new]
+    return kept == list(new)[: len(kept)]
+
+
+def _diff_lists(old: list[Wire], new: list[Wire], path: Path) -> list[Change]:
+    start = _shared(old, new)
+    if start == len(old):
+        return [(APPEND, path, new[start:])] if len(new) > start else []
+    end = _shared(old[start:][::-1], new[start:][::-1])
+    return [(SPLICE, path, start, len(old) - end, new[start : len(new) - end])]
+
+
+def _shared(a: list[Wire], b: list[Wire]) -> int:
+    """How many items the two lists start with in common."""
+    suspects = compress(count(), map(is_not, a, b))
+    return next((at for at in suspects if not same(a[at], b[at])), min(len(a), len(b)))
+
+
+def apply(wire: Wire, changes: Iterable[Change]) -> Wire:
+    """The changed value. Only the containers on the way to a change are copied, once each."""
+    top = {0: wire}
+    mine: dict[int, Wire] = {}
+
+    def own(holder: Wire, key: Any) -> Wire:
+        if id(inner := holder[key]) not in mine:
+            inner = holder[key] = inner.copy()
+            mine[id(inner)] = inner
+        return inner
+
+    for operation, path, *arguments in changes:
+        holder, key = top, 0
+        for part in path:
+            holder, key = own(holder, key), part
+        if operation == SET:
+            holder[key] = arguments[0]
+        elif operation == DROP:
+            holder.pop(key, None)
+        elif operation == APPEND:
+            own(holder, key).extend(arguments[0])
+        elif operation == SPLICE:
+            own(holder, key)[arguments[0] : arguments[1]] = arguments[2]
+        else:
+            tail = arguments[0]
+            holder[key] = Bulk(holder[key].value + (tail.value if type(tail) is Bulk else tail))
+    return top[0]
+
+
+ABSENT: Any = object()
+
+
+def rebase(wire: Wire, before: Wire, after: Wire) -> Wire:
+    """`wire` with what changed from `before` to `after`, as far as it has those paths."""
+    fitting: list[Change] = []
+    for change in diff(before, after):
+        operation, path = change[:2]
+        if type(at(wire, path[:-1])) is dict:
+            fits = operation == DROP or (operation == APPEND and type(at(wire, path)) is list)
+            fitting.append(change if fits else (SET, path, at(after, path)))
+    return apply(wire, fitting)
+
+
+def at(wire: Wire, path: Iterable[Any]) -> Wire:
+    """The part at a path, or `ABSENT`."""
+    try:
+        for key in path:
+            wire = wire[key]
+    except (LookupError, TypeError):
+        return ABSENT
+    return wire

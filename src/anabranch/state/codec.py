@@ -1,0 +1,229 @@
+"""Values to wire form and back, exactly or not at all."""
+
+from collections import deque
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any
+
+import msgspec
+
+from anabranch.model.errors import ValueRefused
+from anabranch.state.blob import Blob
+from anabranch.state.readonly import ReadOnlyDict, ReadOnlyList, ReadOnlyRecord, behind
+from anabranch.state.records import shape_of
+from anabranch.state.standard import BY_TAG, FORMS, Form
+from anabranch.state.watch import Watch
+from anabranch.state.wire import BULK, TAG, UNSET, VALUE, Bulk, Packer, Wire, text
+
+SCALARS = frozenset({type(None), bool, int, float, str, bytes, Blob})
+"""Types whose values never change, and so need no copy."""
+
+MAX_DEPTH = 100
+_LOW, _HIGH = -(2**63), 2**63
+_USER = "."  # starts the tag of a user's class, which may be called `date` too
+
+
+def is_storable_class(cls: type) -> bool:
+    """Whether instances can be stored once the flow has declared the class."""
+    return shape_of(cls) is not None or issubclass(cls, Enum) or _is_named_tuple(cls)
+
+
+def _is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+class Codec:
+    """Knows the classes that a flow declares. A stored name only ever selects among those.
+
+    Classes go by their bare names, so moving one to another module does not strand a run.
+    """
+
+    def __init__(self, classes: Iterable[type] = ()) -> None:
+        self._declared = list(dict.fromkeys(classes))
+        self._tags: dict[type, str] = {}
+        self._classes: dict[str, Any] = {}
+        self._learn()
+
+    def _learn(self) -> None:
+        """Name the declared classes and their subclasses, some of which may be new."""
+        found = list(self._declared)
+        for cls in found:
+            found += type.__subclasses__(cls)
+        fresh = [cls for cls in dict.fromkeys(found) if cls not in self._tags]
+        for cls in fresh:
+            names = (cls.__name__, f"{cls.__module__}.{cls.__qualname__}")
+            rivals = [other for other in self._declared if other.__name__ == cls.__name__]
+            for name in names[len(rivals) > 1 :]:
+                if self._classes.setdefault(_USER + name, cls) is cls:
+                    self._tags.setdefault(cls, _USER + name)
+
+    def tag(self, cls: type) -> str:
+        if cls not in self._tags:
+            self._learn()
+        if cls in self._tags:
+            return self._tags[cls]
+        if is_storable_class(cls):
+            raise ValueRefused(
+                f"the flow does not declare {cls.__name__}, so it could not be read back. "
+                f"Name it in the state's type, or pass types=[{cls.__name__}] to the Flow."
+            )
+        raise ValueRefused(
+            f"a value of type {cls.__qualname__} cannot be stored. Keep plain data in the "
+            "state, and give clients and connections to Engine(deps=...)."
+        )
+
+    def encode(self, value: Any, depth: int = 0) -> Wire:
+        cls = type(value)
+        if cls is str:
+            return value if len(value) < BULK and value.isascii() else text(value)
+        if cls is int:
+            if _LOW <= value < _HIGH:
+                return value
+        elif cls in SCALARS:
+            return text(value) if cls is bytes else value
+        if depth > MAX_DEPTH:
+            raise ValueRefused(f"the value contains itself, or is nested over {MAX_DEPTH} deep.")
+        depth += 1
+        encode = self.encode
+        wire: Any
+        key: Any = 0
+        if cls is list or cls is ReadOnlyList:
+            wire = []
+            try:
+                for each in value:
+                    wire.append(encode(each, depth))
+            except ValueRefused as refusal:
+                raise refusal.under(len(wire)) from None
+            return wire
+        if cls is dict or cls is ReadOnlyDict:
+            wire = {}
+            try:
+                for key, each in value.items():
+                    plain = type(key) is str and key.isascii()
+                    wire[key if plain else self.encode_key(key)] = encode(each, depth)
+            except ValueRefused as refusal:
+                raise refusal.under(key) from None
+            return wire
+        if cls is ReadOnlyRecord:
+            return encode(behind(value), depth)
+        if form := FORMS.get(cls):
+            parts = encode(form.split(value), depth)
+            if cls is set or cls is frozenset:  # their order differs from process to process
+                parts.sort(key=Packer().pack)
+            return {TAG: form.tag, VALUE: parts}
+        wire = {TAG: self._tags.get(cls) or self.tag(cls)}
+        if shape := shape_of(cls):
+            fields = shape.read(value)
+            try:
+                for key, each in fields.items():
+                    wire[key] = encode(each, depth)
+            except ValueRefused as refusal:
+                raise refusal.under(key) from None
+        else:
+            wire[VALUE] = encode(value.value if isinstance(value, Enum) else list(value), depth)
+        return wire
+
+    def encode_key(self, key: Any) -> str | int | bytes:
+        """Text and whole numbers stand for themselves. Any other key is packed into bytes."""
+        wire = key if type(key) is str and key.isascii() else self.encode(key)
+        if type(wire) is str or type(wire) is int:
+            return wire
+        return msgspec.msgpack.Encoder(enc_hook=_inline).encode(wire)
+
+    def decode(self, wire: Wire, watch: Watch | None = None) -> Any:
+        """A new value that shares nothing changeable. `watch` is told of its containers."""
+        cls = type(wire)
+        if cls in SCALARS:
+            return wire
+        decode = self.decode
+        value: Any
+        if cls is list:
+            value = [each if type(each) in SCALARS else decode(each, watch) for each in wire]
+            if watch is not None:
+                watch.sequences.append(value)
+            return value
+        if cls is Bulk:
+            return wire.value
+        if TAG not in wire:
+            value = {
+                self.decode_key(key) if type(key) is bytes else key: (
+                    each if type(each) in SCALARS else decode(each, watch)
+                )
+                for key, each in wire.items()
+            }
+            if watch is not None:
+                watch.mappings.append(value)
+            return value
+        if VALUE in wire:
+            value = self._join(wire[TAG], decode(wire[VALUE], watch))
+            if watch is not None and isinstance(value, set | deque | bytearray):
+                watch.sequences.append(value)
+            elif watch is not None and isinstance(value, dict):
+                watch.add_record(value, dict)
+            return value
+        fields = {
+            key: each if type(each) in SCALARS else decode(each, watch)
+            for key, each in wire.items()
+        }
+        return self.build(fields.pop(TAG), fields, watch)
+
+    def decode_key(self, key: bytes) -> Any:
+        return self.decode(msgspec.msgpack.decode(key, ext_hook=_from_inline))
+
+    def _class(self, tag: str) -> Any:
+        if tag not in self._classes:
+            self._learn()
+        if tag not in self._classes:
+            raise ValueRefused(f"the flow no longer declares the stored class {tag.lstrip(_USER)}.")
+        return self._classes[tag]
+
+    def _join(self, tag: str, parts: Any) -> Any:
+        form: Form | None = BY_TAG.get(tag)
+        if form is not None:
+            return form.join(parts)
+        cls = self._class(tag)
+        try:
+            return cls(parts) if issubclass(cls, Enum) else cls._make(parts)
+        except (TypeError, ValueError, AttributeError) as error:
+            raise ValueRefused(f"the stored {cls.__name__} no longer fits: {error}") from None
+
+    def build(self, tag: str, fields: dict[Any, Any], watch: Watch | None = None) -> Any:
+        shape = shape_of(self._classes.get(tag) or self._class(tag))
+        if shape is None:
+            raise ValueRefused(f"the stored record {tag.lstrip(_USER)} is no longer a record.")
+        record = shape.build(fields)
+        if watch is not None:
+            watch.add_record(record, shape.read)
+        return record
+
+    def copy(self, value: Any) -> Any:
+        return value if type(value) in SCALARS else self.decode(self.encode(value))
+
+
+class Untyped(Codec):
+    """Reads a value without its flow: records become dicts, and enums their values."""
+
+    def _join(self, tag: str, parts: Any) -> Any:
+        if tag in BY_TAG:
+            return super()._join(tag, parts)
+        return tuple(parts) if isinstance(parts, list) else parts
+
+    def build(self, tag: str, fields: dict[Any, Any], watch: Watch | None = None) -> Any:
+        return _Record({key: value for key, value in fields.items() if key[:1] != UNSET})
+
+
+class _Record(dict[str, Any]):
+    """Can stand in a set or as a key, as the frozen record that it came from could."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+
+def _inline(value: Blob | Bulk) -> msgspec.msgpack.Ext:
+    if isinstance(value, Blob):
+        raise ValueRefused("a Blob cannot be a key. Use its sha256.")
+    return msgspec.msgpack.Ext(value.is_text, value.blob().content)
+
+
+def _from_inline(is_text: int, data: memoryview) -> Any:
+    return str(data, errors="surrogatepass") if is_text else bytes(data)

@@ -1,0 +1,47 @@
+"""Tells that a value is untouched, without encoding it again."""
+
+from collections.abc import Callable
+from itertools import chain
+from operator import call, is_
+from typing import Any
+
+_flatten = chain.from_iterable
+
+
+class Watch:
+    """Every changeable container inside a value, and the very objects that each one held.
+
+    Identity is stricter than equality: it notices `1` becoming `True`, and a list being swapped
+    for an equal one that another field holds too. The comparison runs at the speed of C.
+    """
+
+    __slots__ = ("_held", "_readers", "_records", "_sizes", "mappings", "sequences")
+
+    def __init__(self) -> None:
+        self.sequences: list[Any] = []
+        self.mappings: list[dict[Any, Any]] = []
+        self._records: list[Any] = []
+        self._readers: list[Callable[[Any], dict[Any, Any]]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.sequences or self.mappings or self._records)
+
+    def add_record(self, record: Any, read: Callable[[Any], dict[Any, Any]]) -> None:
+        self._records.append(record)
+        self._readers.append(read)
+
+    def _look(self) -> tuple[list[int], chain[Any]]:
+        mappings = self.mappings
+        if self._records:
+            mappings = [*mappings, *map(call, self._readers, self._records)]
+        containers = self.sequences + mappings
+        values = map(dict.values, mappings)
+        return list(map(len, containers)), _flatten(chain(containers, values))
+
+    def start(self) -> None:
+        self._sizes, held = self._look()
+        self._held = list(held)
+
+    def intact(self) -> bool:
+        sizes, held = self._look()
+        return sizes == self._sizes and all(map(is_, held, self._held))

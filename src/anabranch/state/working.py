@@ -1,0 +1,207 @@
+"""A strand's state: what is committed, and the object that nodes change."""
+
+from itertools import islice
+from operator import is_
+from typing import Any
+
+from anabranch.model.errors import ValueRefused
+from anabranch.state.changes import ABSENT, APPEND, DROP, SET, Change, diff
+from anabranch.state.codec import SCALARS, Codec
+from anabranch.state.records import Shape, shape_of
+from anabranch.state.watch import Watch
+from anabranch.state.wire import TAG, VALUE, Wire
+
+
+class _Field:
+    """A changeable field. A list or dict is watched apart from its entries, so it can grow."""
+
+    __slots__ = ("entries", "inside", "value")
+
+    def __init__(self, codec: Codec, wire: Wire) -> None:
+        self.inside = Watch()
+        self.value = value = codec.decode(wire, self.inside)
+        self.entries: list[Any] | None = None
+        if type(value) is list or type(value) is dict:
+            (self.inside.sequences if type(value) is list else self.inside.mappings).pop()
+        self.start()
+
+    def start(self) -> None:
+        value = self.value
+        if type(value) is list:
+            self.entries = value.copy()
+        elif type(value) is dict:
+            self.entries = [list(value), list(value.values())]
+        self.inside.start()
+
+    def growth(self) -> int | None:
+        """How many entries were added at the end; None if anything else has changed."""
+        value, entries = self.value, self.entries
+        if self.inside and not self.inside.intact():
+            return None
+        if entries is None:
+            return 0
+        if type(value) is dict:
+            entries, values = entries
+            if not all(map(is_, value.values(), values)):
+                return None
+        added = len(value) - len(entries)
+        return added if added >= 0 and all(map(is_, value, entries)) else None
+
+
+class State:
+    """`wire` is the committed state. `working` is built from it on demand, and can be dropped.
+
+    Without a journal a state may be *loose*: nodes have changed the working object, and
+    nobody has needed to know how. `commit` catches up.
+    """
+
+    loose = False
+    _working: Any = ABSENT
+    _shape: Shape | None = None
+    _seen: dict[Any, Any] | None = None  # the object in each field, as of the last commit
+    _fields: dict[Any, _Field]
+
+    def __init__(self, codec: Codec, wire: Wire) -> None:
+        self.codec = codec
+        self.wire = wire
+
+    @classmethod
+    def of(cls, codec: Codec, value: Any) -> "State":
+        """A loose state, around an object that nobody else holds."""
+        state = cls(codec, ABSENT)
+        state._working, state.loose = value, True
+        return state
+
+    def reset(self, wire: Wire) -> None:
+        """Go to a committed state. Whoever still holds the old object can do no harm."""
+        self.wire, self._working, self._seen, self.loose = wire, ABSENT, None, False
+
+    def loosen(self) -> Any:
+        """The working object, for changes that need not be committed one by one."""
+        if self._working is ABSENT:
+            self._working = self.codec.decode(self.wire)
+        self.loose = True
+        return self._working
+
+    @property
+    def working(self) -> Any:
+        if self._working is ABSENT:
+            self._build()
+        return self._working
+
+    def _build(self) -> None:
+        wire = self.wire
+        if type(wire) is not dict or (VALUE in wire if TAG in wire else _has_odd_keys(wire)):
+            self._working = self.codec.decode(wire)  # no fields to track one by one
+            return
+        self._fields = {}
+        seen = {
+            name: value if type(value) in SCALARS else self._decode(name, value)
+            for name, value in wire.items()
+        }
+        if TAG in wire:
+            self._working = self.codec.build(seen.pop(TAG), seen)
+            self._shape, self._seen = shape_of(type(self._working)), seen
+        else:
+            self._working, self._shape, self._seen = seen.copy(), None, seen
+
+    def _decode(self, name: Any, wire: Wire) -> Any:
+        field = _Field(self.codec, wire)
+        if field.entries is not None or field.inside:
+            self._fields[name] = field
+        return field.value
+
+    def commit(self) -> list[Change]:
+        """Take in what was done to the working object. After a refusal, `discard` it."""
+        working, seen = self._working, self._seen
+        if working is ABSENT:
+            return []
+        if seen is None:
+            return self._commit_whole()
+        now = working if self._shape is None else self._shape.read(working)
+        if self._shape is None and (list(now)[: len(seen)] != list(seen) or _has_odd_keys(now)):
+            return self._commit_whole()
+        changes: list[Change] = []
+        wire = self.wire.copy()
+        fields = self._fields
+        for name, value in now.items():
+            try:
+                if value is not seen.get(name, ABSENT):
+                    changes += self._replace(wire, name, value)
+                elif name in fields and (added := fields[name].growth()) != 0:
+                    changes += (
+                        self._grow(wire, name, added) if added else self._replace(wire, name, value)
+                    )
+            except ValueRefused as refusal:
+                self._seen = None
+                raise refusal.under(name) from None
+        if len(seen) != len(now):
+            for name in seen.keys() - now.keys():
+                changes.append((DROP, (name,)))
+                del seen[name], wire[name]
+                fields.pop(name, None)
+        self.wire, self.loose = wire, False
+        return changes
+
+    def discard(self) -> None:
+        """Forget what a failed step did. A loose state has nothing to go back to."""
+        if not self.loose:
+            self.reset(self.wire)
+
+    def _commit_whole(self) -> list[Change]:
+        old, new = self.wire, self.codec.encode(self._working)
+        self.reset(new)
+        return [] if old is ABSENT else diff(old, new)
+
+    def _replace(self, wire: Wire, name: Any, value: Any) -> list[Change]:
+        assert self._seen is not None
+        old = wire.get(name, ABSENT)
+        new = wire[name] = self.codec.encode(value, 1)
+        self._fields.pop(name, None)
+        if type(value) not in SCALARS:
+            # The next step gets what a resumed run would: a value that shares nothing.
+            value = self._decode(name, new)
+            if self._shape is None:
+                self._working[name] = value
+            else:
+                self._shape.write(self._working, name, value)
+        self._seen[name] = value
+        return diff(old, new, (name,))
+
+    def _grow(self, wire: Wire, name: Any, added: int) -> list[Change]:
+        field, codec = self._fields[name], self.codec
+        value = field.value
+        changes: list[Change]
+        if type(value) is list:
+            try:
+                tail = codec.encode(value[-added:], 1)
+            except ValueRefused as refusal:
+                refusal.path[0] += len(value) - added  # type: ignore[operator]
+                raise
+            value[-added:] = [codec.decode(each, field.inside) for each in tail]
+            wire[name] = wire[name] + tail
+            changes = [(APPEND, (name,), tail)]
+        else:
+            keys = list(islice(reversed(value), added))[::-1]
+            tail = codec.encode({key: value[key] for key in keys}, 1)
+            for key, each in zip(keys, tail.values(), strict=True):
+                value[key] = codec.decode(each, field.inside)
+            wire[name] = wire[name] | tail
+            changes = [(SET, (name, key), each) for key, each in tail.items()]
+        field.start()
+        return changes
+
+    def snapshot(self) -> Any:
+        """A private copy."""
+        return self.codec.copy(self._working) if self.loose else self.codec.decode(self.wire)
+
+    def settled(self) -> Wire:
+        """The state in wire form, loose or not."""
+        if self.loose:
+            self.commit()
+        return self.wire
+
+
+def _has_odd_keys(mapping: dict[Any, Any]) -> bool:
+    """Whether a dict has keys that do not stand for themselves in wire form."""
+    return not all(type(key) is str and key.isascii() for key in mapping)
