@@ -1,0 +1,155 @@
+"""Where runs are kept."""
+
+from asyncio import Future
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple, Protocol
+
+from anabranch.model.lifecycle import Status
+from anabranch.state.wire import Wire
+
+Record = Any
+"""A sequence of wire values. Only the runtime knows what it means."""
+
+FENCE = (-1, -1, 0.0)
+"""A record that means nothing. A store may put one in, to take up a place in a journal."""
+
+
+class StoredFlow(NamedTuple):
+    """The flow that a run started on. `origin` is a hint for people, and is never imported."""
+
+    digest: str
+    name: str
+    model: bytes
+    origin: str
+    cleans_up: bool
+
+
+class StoredRun(NamedTuple):
+    id: str
+    flow: str
+    digest: str
+    status: Status
+    attempt: int
+    outcome: str | None
+    error: Wire
+    created: float
+    updated: float
+    wake: float | None
+    """When it next has something to do: a timer's time, or 0 if its inbox holds something."""
+    owner: str | None
+
+
+class StoredWait(NamedTuple):
+    id: str
+    run: str
+    name: str
+    flow: str
+    key: str | None
+    ask: Wire
+    expires: float | None
+
+
+class Recipient(Protocol):
+    """The execution that a journal belongs to."""
+
+    def deliver(self, cancelled: bool, answers: dict[str, Wire]) -> None:
+        """What is in the inbox. It may come more than once."""
+
+    def committed(self) -> None: ...
+
+    def crash(self, error: BaseException) -> None:
+        """A write has failed, and none will be accepted any more."""
+
+
+class Journal(Protocol):
+    """The owner's pen for one run.
+
+    Calls are buffered, and reach the store soon and in order. Calls made with no `await` between them
+    are in one transaction.
+    The inbox is delivered before that transaction is reported done.
+    """
+
+    length: int
+    """How many records there are, stored or not."""
+    stored: int
+    owned: bool
+
+    def attach(self, recipient: Recipient) -> None:
+        """The inbox is delivered at once."""
+
+    def log(self, record: Record) -> None: ...
+
+    def pending(self) -> Future[None] | None:
+        """None if all is stored. Otherwise a future that ends once it is, or cannot be."""
+
+    def abandon(self) -> None:
+        """Give the run up, as it stands."""
+
+    def set_status(
+        self, status: Status, attempt: int, outcome: str | None = None, error: Wire = None
+    ) -> None:
+        """An end also gives the run up."""
+
+    def park(self, wake: float | None, *, release: bool) -> None:
+        """The run stays ours, whatever `release` says, if something came into its inbox."""
+
+    def open_wait(self, wait: StoredWait) -> None: ...
+
+    def close_wait(self, id: str, *, used: bool) -> None:
+        """An answer that is stored but not `used` is kept for the next attempt."""
+
+    def recall(self, index: int) -> Record:
+        """A stored record."""
+
+
+class Store(Protocol):
+    """Reads are quick, never wait for a writer, and work from any thread, even after `close`."""
+
+    async def open(self) -> None: ...
+
+    async def close(self) -> None:
+        """Write what is buffered, and give up every run."""
+
+    def create(self, id: str, flow: StoredFlow) -> Journal:
+        """A new run, stored with its first commit. That fails with `Taken` if the id is in use."""
+
+    async def claim(self, run: StoredRun) -> Journal | None:
+        """Take the run over, unless it has moved on since, or its owner is alive.
+
+        An ended run loses its cancellation.
+        """
+
+    async def answer(self, run: str, wait: str, value: Wire, now: float) -> bool:
+        """Answer the wait with this id, if it is still open."""
+
+    async def answer_early(self, run: str, name: str, value: Wire) -> bool:
+        """Keep an answer for a wait, if none of that name has ever opened or been answered."""
+
+    async def cancel(self, run: str) -> None: ...
+
+    def poll(self) -> bool:
+        """Whether another process has written since. If so, our runs' inboxes are delivered."""
+
+    def run(self, id: str) -> StoredRun | None: ...
+
+    def runs(
+        self, *, status: Collection[str] = (), flow: str | None = None, before: str | None = None,
+        limit: int = -1,
+    ) -> list[StoredRun]:  # fmt: skip
+        """Newest first."""
+
+    def due(self, now: float, flows: Collection[str]) -> list[StoredRun]: ...
+
+    def is_free(self, run: StoredRun) -> bool:
+        """Whether it has no owner, or a dead one."""
+
+    def flow(self, digest: str) -> StoredFlow: ...
+
+    def waits(self, *, run: str | None = None, key: str | None = None) -> list[StoredWait]:
+        """Those that are open."""
+
+    def records(self, run: str, start: int = 0) -> Iterator[Record]: ...
+
+
+class Taken(Exception):
+    """Another process created the run first."""

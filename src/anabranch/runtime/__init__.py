@@ -1,0 +1,1 @@
+"""Walks flows: strands, and a module for each kind of placement."""

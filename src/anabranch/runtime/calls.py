@@ -1,0 +1,122 @@
+"""Calling user code: on the loop or a thread, under a timeout, and again after a failure."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from inspect import isawaitable
+from typing import Any, TypeVar
+
+from anabranch.model.retry import Retry
+from anabranch.runtime.code import Code
+from anabranch.runtime.context import Context, abandon
+from anabranch.runtime.crew import Bell
+from anabranch.runtime.failure import Failure
+from anabranch.runtime.strand import Strand
+from anabranch.state.codec import SCALARS
+
+T = TypeVar("T")
+
+
+async def call(strand: Strand, code: Code, argument: Any, timeout: float | None = None) -> Any:
+    """One try. All that was logged before is stored first: that is the engine's one barrier."""
+    run = strand.run
+    if run.journal is not None and (stored := run.journal.pending()) is not None:
+        await stored
+    if strand.stopped:
+        strand.check()
+    args = (argument, Context(strand)) if code.takes_context else (argument,)
+    timer = None if timeout is None else run.host.clock.call_at(run.now() + timeout, strand.poke)
+    strand.task = task = asyncio.current_task()
+    assert task is not None
+    result = error = None
+    try:
+        if code.is_async:
+            result = await code.function(*args)
+        else:
+            result, error = await run.host.threads.run(code.function, *args)
+            if type(result) not in SCALARS and isawaitable(result):  # a lambda around async code
+                result = await result
+    except (KeyboardInterrupt, GeneratorExit):  # these are about the process, not the node
+        raise
+    except BaseException as raised:
+        error = raised
+    finally:
+        strand.task = None
+        if timer is not None:
+            timer.cancel()
+    if error is None and not task.cancelling():
+        return result
+    # Code that ran to its end in spite of a cancellation has had its effect, so it counts.
+    # After a timeout it does not: the next try, or a handler, has been promised a clean state.
+    if await absorb(strand) and not strand.stopped:
+        error = TimeoutError(f"it took over {timeout:g} s")
+    if error is None:
+        return result
+    if code.takes_context:
+        abandon(args[-1])
+    strand.check()
+    raise strand.fail(error)
+
+
+async def absorb(strand: Strand) -> bool:
+    """Deal with the cancellation requests on this task. True if one of them was the strand's."""
+    task = asyncio.current_task()
+    assert task is not None
+    poked, strand.poked = strand.poked, False
+    if task.cancelling():
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(0)  # a request that user code never met must not hit a commit
+        if poked:
+            task.uncancel()
+        strand.run.disturbed(task)
+    return poked
+
+
+def schedule_retry(strand: Strand, retry: Retry | None, failure: Failure) -> bool:
+    """Whether there is to be another try. Its number and time are stored."""
+    if retry is None or strand.stopped or not failure.deserves(retry):
+        return False
+    failed, _, previous, *_ = strand.noted_for_attempt("retry") or (0, 0, 0)
+    if failed + 1 >= retry.tries:
+        return False
+    pause = retry.pause(failed + 1, previous)
+    cause = strand.run.codec.encode([failure.type, failure.message])
+    strand.note_for_attempt("retry", [failed + 1, strand.run.now() + pause, pause, *cause])
+    return True
+
+
+async def back_off(strand: Strand) -> None:
+    """Wait for the time of the next try. The strand keeps its slot, to spare what is failing."""
+    scheduled = strand.noted_for_attempt("retry")
+    if scheduled is not None and scheduled[1] > strand.run.now():
+        bell = Bell()
+        timer = strand.run.host.clock.call_at(scheduled[1], bell.ring)
+        try:
+            await call(strand, _LISTEN, bell)
+        finally:
+            timer.cancel()
+
+
+async def _listen(bell: Bell) -> None:
+    await bell.rung()
+
+
+_LISTEN = Code(_listen, is_async=True, takes_context=False)
+
+
+async def retrying(strand: Strand, retry: Retry, once: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        await back_off(strand)
+        try:
+            return await once()
+        except Failure as failure:
+            if not schedule_retry(strand, retry, failure):
+                raise
+            strand.state.discard()
+
+
+async def ask(strand: Strand, code: Code, argument: Any) -> Any:
+    """Call a quick, pure function, such as `until`. A thread would cost more than it does."""
+    if code.is_async:
+        return await call(strand, code, argument)
+    return code.function(*((argument, Context(strand)) if code.takes_context else (argument,)))

@@ -1,0 +1,73 @@
+"""User code, and the flow definitions that name it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from anabranch.model.graph import DONE, FlowModel
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    """A callable, and how to call it."""
+
+    function: Callable[..., Any]
+    is_async: bool
+    takes_context: bool
+    ports: tuple[str, ...] = (DONE,)
+    batch: bool = False
+    takes: Any = Any
+    """The declared type of its first argument."""
+    gives: Any = Any
+
+
+class Result(NamedTuple):
+    """What one item of a scatter came to. `value` is a function's result, or a final state."""
+
+    position: int
+    item: Any
+    port: str
+    value: Any
+
+
+class Strategy:
+    """A gather strategy: a pure fold of a scatter's results into the state, in source order.
+
+    A resumed scatter folds its stored results again, so these must have no other effect.
+    """
+
+    writes: tuple[str, ...] = ()
+    """Paths in the state. Like `reads` and `ports`, they are checked when the flow is built."""
+    reads: tuple[str, ...] = ()
+    """Paths in a result's value."""
+    ports: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def start(self, state: Any) -> None:
+        """Prepare the state. This is called even if there are no items."""
+
+    def fold(self, state: Any, result: Result) -> None:
+        raise NotImplementedError(f"{self.name} needs a method fold(self, state, result).")
+
+
+@dataclass(eq=False)
+class Definition:
+    """A flow's model, its state's type, and what the names in the model stand for."""
+
+    model: FlowModel
+    state: Any
+    code: Mapping[str, Code] = field(default_factory=dict)
+    strategies: Mapping[str, Strategy] = field(default_factory=dict)
+    flows: dict[str, "Definition"] = field(default_factory=dict)
+    types: tuple[Any, ...] = ()
+    """What the state may hold where its type says Any."""
+
+    def family(self) -> list["Definition"]:
+        """Itself and every flow that it can run, at any depth."""
+        found = [self]
+        for each in found:
+            found += [inner for inner in dict.fromkeys(each.flows.values()) if inner not in found]
+        return found

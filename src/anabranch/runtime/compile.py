@@ -1,0 +1,79 @@
+"""From a definition to a plan."""
+
+from typing import Any
+
+from anabranch.model import graph as g
+from anabranch.model.topology import ENTRYPOINTS, Topology
+from anabranch.runtime import embedded, loop, scatter, single, split, try_, wait
+from anabranch.runtime.code import Definition
+from anabranch.runtime.step import Body, Plan, Step
+
+_RUNNERS: dict[type, Any] = {
+    g.Single: single.run,
+    g.Split: split.run,
+    g.Gather: split.run_lone_gather,
+    g.Scatter: scatter.run,
+    g.Loop: loop.run,
+    g.Try: try_.run,
+    g.Embedded: embedded.run,
+    g.Wait: wait.run,
+    g.Sleep: wait.run_sleep,
+}
+
+
+def compile_plan(definition: Definition) -> Plan:
+    plans = {each: Plan(each) for each in definition.family()}
+    for each, plan in plans.items():
+        plan.flows = {name: plans[inner] for name, inner in each.flows.items()}
+        plan.steps[g.OUT] = Step(g.Placement(id=g.OUT), plan, None)
+        model = each.model
+        plan.main = _body(plan, model.graph, "")
+        plan.pre = _body(plan, model.pre, "pre") if model.pre else None
+        plan.post = _body(plan, model.post, "post") if model.post else None
+    return plans[definition]
+
+
+def _body(plan: Plan, graph: g.Graph, owner: str) -> Body:
+    topology = Topology(graph, ENTRYPOINTS + owner)
+    steps = []
+    for id, placement in topology.placements.items():
+        runner = _RUNNERS.get(type(placement))
+        step = plan.steps.setdefault(id, Step(placement, plan, topology if runner else None))
+        if runner:
+            step.run = runner
+            steps.append(step)
+    for step in steps:  # now that every step that a route or a jump can lead to exists
+        _link(step, topology)
+    return Body(topology, plan.steps[topology.entry])
+
+
+def _link(step: Step[Any], topology: Topology) -> None:
+    plan, placement = step.plan, step.placement
+    step.routes = {port: plan.steps[target] for port, target in placement.routes.items()}
+    for name, graph in placement.bodies().items():
+        step.bodies[name] = _body(plan, graph, f"{step.id}:{name}")
+    step.guards = g.FAILED in step.routes
+    step.recovers = step.id not in topology.ordinary
+    if topology.gathers:
+        ahead = topology.ahead
+        step.narrows = any(ahead[to] < ahead[step.id] for to in topology.edges[step.id])
+    match placement:
+        case g.Gather():
+            step.rejoins = True
+        case g.Split():
+            step.rejoins = bool(topology.gathers) and not topology.is_closed(step.id)
+        case g.Try():
+            handlers = (placement.catch, placement.fallback, placement.finally_)
+            step.guards |= any(handler is not None for handler in handlers)
+        case g.Scatter(function=str(name)):
+            step.code = plan.definition.code[name]
+        case g.Single():
+            step.code = code = plan.definition.code[placement.node]
+            step.returns = {port: step.routes[port] for port in code.ports}
+            if g.DONE in code.ports:
+                step.returns[None] = step.routes[g.DONE]
+            step.guards |= placement.retry is not None
+            if not (
+                step.guards or step.narrows or placement.timeout or code.takes_context or code.batch
+            ):
+                step.quick = code.is_async

@@ -1,0 +1,137 @@
+"""What user code may know about where it runs."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic
+
+from anabranch.model.address import Address, Frame
+from anabranch.model.graph import FAILED, Loop, Try
+from anabranch.runtime import records
+from anabranch.runtime.failure import Failure
+from anabranch.runtime.strand import Strand
+from anabranch.state.readonly import read_only
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    Deps = TypeVar("Deps", default=Any, covariant=True)
+else:
+    from typing import TypeVar
+
+    Deps = TypeVar("Deps", covariant=True)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One pass of a loop. `total` is None, and `last` False, unless the loop has `over`."""
+
+    index: int
+    total: int | None
+    outer: "Pass | None"
+
+    @property
+    def first(self) -> bool:
+        return self.index == 0
+
+    @property
+    def last(self) -> bool:
+        return self.index + 1 == self.total
+
+
+class Context(Generic[Deps]):
+    """The optional second argument of a node or a scatter function."""
+
+    __slots__ = ("_abandoned", "_frame", "_strand")
+
+    def __init__(self, strand: Strand) -> None:
+        self._strand = strand
+        self._abandoned = False
+        # An abandoned thread may ask long after the strand has moved on.
+        step = getattr(strand, "step", None)
+        self._frame = () if step is None else (Frame(step.id, strand.visits.get(step.id, 0)),)
+
+    @property
+    def run_id(self) -> str:
+        return self._strand.run.id
+
+    @property
+    def address(self) -> Address:
+        return Address((*self._strand.address(), *self._frame))
+
+    @property
+    def key(self) -> str:
+        """An idempotency key: the same for every try at this address, in any process."""
+        # Work that a `finally_` has cleaned up is new work when an outer Try retries it.
+        tries: list[int] = []
+        cleaned = False
+        for strand in self._strand.ancestry():
+            if cleaned:
+                tries.append(strand.again)
+            holder = _holder(strand)
+            cleaned |= isinstance(holder, Try) and holder.finally_ is not None
+        return self._strand.digest(self.address, tries if any(tries) else ())
+
+    @property
+    def deps(self) -> Deps:
+        """What was given to `Engine(deps=)`."""
+        deps: Deps = self._strand.run.host.deps
+        return deps
+
+    @property
+    def parent(self) -> Any:
+        """The state around this item or embedded flow, read-only. None in the run's own flow."""
+        for strand in self._strand.ancestry():
+            above = strand.parent
+            if above is not None and above.state is not strand.state and not strand.is_branch:
+                if above.view is None:
+                    above.view = read_only(above.state.snapshot())
+                return above.view
+        return None
+
+    @property
+    def loop(self) -> Pass | None:
+        """The pass of the innermost loop."""
+        current = None
+        for strand in list(self._strand.ancestry())[::-1]:
+            if strand.parent and isinstance(_holder(strand), Loop):
+                assert isinstance(strand.frame.part, int)
+                current = Pass(strand.frame.part, strand.parent.notes.get("passes"), current)
+        return current
+
+    @property
+    def error(self) -> Failure | None:
+        """The failure that led to this `catch`, `finally_`, `post` or route from `failed`."""
+        for strand in self._strand.ancestry():
+            if strand.error and (strand.port == FAILED or strand.step.recovers):
+                return strand.error
+            if strand.handling or strand.shielded:
+                return strand.handling
+        return None
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the result is no longer wanted. Sync code cannot be stopped, but can ask."""
+        return self._abandoned or self._strand.stopped
+
+    def emit(self, name: str, data: Any = None) -> None:
+        """Add an event to the run's. `data` is any value that a state could hold."""
+        run = self._strand.run
+        wire = run.codec.encode([name, data])
+        if run.host.on_loop():
+            self._log(wire)
+        else:
+            run.host.threads.post(self._log, wire)
+
+    def _log(self, wire: Any) -> None:
+        if not self._abandoned:
+            self._strand.log(records.EMIT, *wire)
+
+
+def abandon(context: Context) -> None:
+    context._abandoned = True
+
+
+def _holder(strand: Strand) -> object:
+    """The placement that a strand runs inside."""
+    step = getattr(strand.parent, "step", None)
+    inside = step and step.plan.steps.get(strand.frame.placement)
+    return inside and inside.placement

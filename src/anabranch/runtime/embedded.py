@@ -1,0 +1,152 @@
+"""A whole flow on one strand: the run's own, an item's, or an embedded one."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from anabranch.model.errors import FailedEnd, Refusal, suggest
+from anabranch.model.graph import DONE, Embedded, Terminal
+from anabranch.runtime.crew import Crew
+from anabranch.runtime.failure import Failure, Stopped
+from anabranch.runtime.step import Plan, Step
+from anabranch.runtime.strand import POST, PRE, Strand
+from anabranch.runtime.try_ import ensure
+from anabranch.runtime.walk import walk
+from anabranch.state import paths
+from anabranch.state.codec import Codec
+from anabranch.state.conform import conform
+from anabranch.state.working import State
+
+MAX_DEPTH = 1000
+"""How many strands may enclose an embedded flow."""
+
+_SHALLOW = 16
+
+
+async def run_flow(strand: Strand, plan: Plan) -> Terminal:
+    """Walk a flow and its phases, and return the terminal that decides it."""
+    strand.enter(plan.main)
+    if plan.post is not None:
+        strand.guarded = True
+        exit = await _with_post(strand, plan)
+    else:
+        exit = await (walk(strand) if plan.pre is None else _with_pre(strand, plan))
+    terminal: Terminal = plan.steps[strand.facts.get("doom", exit.id)].placement
+    return terminal
+
+
+async def _with_pre(strand: Strand, plan: Plan) -> Step[Any]:
+    attempt = strand.run.attempt
+    strand.woken = False
+    if plan.pre is not None and strand.facts.get("prepared") != attempt:
+        pre = strand.child(attempt, placement=PRE)
+        pre.enter(plan.pre)
+        try:
+            await walk(pre)
+        except Stopped:
+            pass  # the walk below stops too, once it has cleaned up what an earlier attempt began
+        except Failure:
+            strand.close(pre)
+            raise
+        strand.close(pre)
+        strand.establish("prepared", attempt)
+        if strand.step.graph is None:
+            strand.check()
+    return await walk(strand)
+
+
+async def _with_post(strand: Strand, plan: Plan) -> Step[Any]:
+    attempt = strand.run.attempt
+    strand.woken = False
+
+    def post() -> Strand:
+        assert plan.post is not None
+        child = strand.child(attempt, placement=POST, shielded=True)
+        child.enter(plan.post)
+        return child
+
+    for earlier in [each for each in strand.children.values() if each.frame.placement == POST]:
+        if earlier.frame.part != attempt:
+            strand.close(earlier)
+    return await ensure(strand, f"ending {attempt}", lambda: _with_pre(strand, plan), post)
+
+
+async def run(strand: Strand, step: Step[Embedded]) -> Step[Any]:
+    placement, codec = step.placement, strand.run.codec
+    name = strand.notes.get("flow") or _choose(strand, placement)
+    plan = step.plan.flows[name]
+    if strand.depth > MAX_DEPTH:
+        raise Refusal(f"flows are nested over {MAX_DEPTH} deep. Does the recursion ever end?")
+    if strand.begin(step) and placement.by is not None:
+        strand.note("flow", name)
+    start = None
+    if strand.find(None) is None:
+        if "" in placement.inputs:
+            start = State(codec, strand.state.settled())
+        else:
+            start = isolated(strand, plan, mapped(codec, strand.working(), placement.inputs))
+    child = strand.child(None, start)
+    terminal = await (_on_new_stack if child.depth > _SHALLOW else run_flow)(child, plan)
+    port = terminal.name
+    if port not in step.routes:
+        if terminal.failed:
+            raise FailedEnd(f"flow {name!r} ended at {port!r}")
+        port = DONE
+    if "" in placement.outputs:
+        strand.state.settled()
+        return strand.advance(port, strand.replace(child.state.settled()))
+    state = strand.working()
+    for path, value in mapped(codec, child.state.loosen(), placement.outputs).items():
+        paths.write(state, path, value)
+    return strand.advance(port, strand.changes())
+
+
+def _choose(strand: Strand, placement: Embedded) -> str:
+    if placement.by is None:
+        return placement.flows[0]
+    name = paths.read(strand.working(), placement.by)
+    if name not in placement.flows:
+        advice = suggest(name, placement.flows)
+        raise Refusal(f"{placement.by!r} is {name!r}, which names none of its flows. {advice}")
+    return str(name)
+
+
+async def _on_new_stack(strand: Strand, plan: Plan) -> Terminal:
+    """Python limits how deep one task's calls go, and a flow may embed itself."""
+    outcome: list[Terminal | BaseException] = []
+
+    async def work() -> None:
+        try:
+            outcome.append(await run_flow(strand, plan))
+        except (asyncio.CancelledError, GeneratorExit):
+            raise
+        except BaseException as error:
+            outcome.append(error)
+
+    assert strand.parent is not None
+    crew = Crew(strand.parent)
+    crew.spawn(work)
+    while not outcome:
+        await crew.wait()
+    if isinstance(outcome[0], BaseException):
+        raise outcome[0]
+    return outcome[0]
+
+
+def mapped(codec: Codec, source: Any, mapping: Mapping[str, str]) -> dict[str, Any]:
+    """Copies of the values at the mapping's sources, by destination."""
+    return {to: codec.copy(paths.read(source, origin)) for to, origin in mapping.items()}
+
+
+def isolated(strand: Strand, plan: Plan, values: Mapping[str, Any]) -> State:
+    """A new state for a flow, from values by path. The path "" gives all of it."""
+    fields = {path: value for path, value in values.items() if path and "." not in path}
+    whole = values.get("", {})
+    state = conform(whole | fields if type(whole) is dict else whole, plan.definition.state)
+    for path, value in values.items():
+        if "." in path or (path and type(whole) is not dict):
+            paths.write(state, path, value)
+    codec = strand.run.codec
+    return (
+        State.of(codec, state) if strand.run.journal is None else State(codec, codec.encode(state))
+    )

@@ -1,0 +1,250 @@
+"""One run in memory: from its start or a resume, until it ends or has nothing to do."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import Any
+
+from anabranch.contracts.clock import Timer
+from anabranch.contracts.store import Journal, Record
+from anabranch.model.errors import FailedEnd, StoreError
+from anabranch.model.lifecycle import ENDS, MOVES, Change, Status
+from anabranch.runtime import records
+from anabranch.runtime.crew import Bell
+from anabranch.runtime.embedded import run_flow
+from anabranch.runtime.failure import Crashed, Failure, Parked, Stopped
+from anabranch.runtime.host import Host
+from anabranch.runtime.replay import Replay
+from anabranch.runtime.step import Plan
+from anabranch.runtime.strand import Strand
+from anabranch.runtime.walk import limit
+from anabranch.state.codec import Codec
+from anabranch.state.wire import Wire
+
+_SLICE = 0.005
+_LINGER = 2.0
+"""A run whose next timer is this near stays in memory: reading it back would cost more."""
+
+
+class Interrupted(StoreError):
+    """The engine closed before the run ended. The run can be resumed."""
+
+
+class Execution:
+    root: Strand
+    journal: Journal | None = None
+    log: Callable[[Record], None] | None = None
+    status: Status = "pending"
+    attempt = 1
+    outcome: str | None = None
+    error: Failure | None = None
+    crashed: BaseException | None = None
+    cancelled = False
+    next_strand = 0
+    caller: asyncio.Task[Any] | None = None
+    """The user's own task, if the run has none of its own."""
+    caller_cancels = 0
+    _followers: tuple[asyncio.Future[None], ...] | None = ()
+
+    def __init__(self, host: Host, plan: Plan, codec: Codec, id: str) -> None:
+        self.host, self.plan, self.codec, self.id = host, plan, codec, id
+        self.now = host.clock.now
+        self.history: list[Change] = []
+        self.crash_report: list[BaseException] = []
+        self.bell = Bell()
+        self.alarms: dict[tuple[Strand, str], tuple[float, Timer]] = {}
+
+    def attach(self, journal: Journal) -> None:
+        self.journal, self.log = journal, journal.log
+        self.answers: dict[str, Wire] = {}
+        self.waiting: dict[str, Strand] = {}
+        self.root.guarded = True
+        journal.attach(self)
+
+    def committed(self) -> None:
+        self.host.announce(self.id)
+
+    def restore(self, replay: Replay) -> None:
+        self.root, self.history, self.next_strand = replay.root, replay.history, replay.next_strand
+        self.status, self.attempt, *_ = replay.history[-1]
+
+    async def drive(self) -> None:
+        """Run until an end, or until the run has left memory. A crash is left in `crashed`."""
+        try:
+            while not await self._proceed():
+                if not await self._park():
+                    return
+                self._move("running")
+            if self.journal is not None and (stored := self.journal.pending()) is not None:
+                await stored
+        except BaseException as error:
+            self.abort(error)
+        finally:
+            while self.alarms:
+                self.alarms.popitem()[1][1].cancel()
+
+    def begin(self, timeout: float | None) -> None:
+        root = self.root
+        if self.status in ENDS:
+            self.status, self.attempt = "pending", self.attempt + 1
+        if self.status == "pending":
+            self._record()
+            timeout = timeout or root.facts.get("timeout")
+        if self.status != "running":
+            self._move("running")
+        if timeout is not None:
+            root.establish("timeout", timeout)
+            root.establish("deadline", self.now() + timeout)
+        if "deadline" in root.facts:
+            limit(root, root.facts["deadline"])
+
+    async def _proceed(self) -> bool:
+        """Walk the flow. False if it has parked."""
+        root, status = self.root, "failed"
+        try:
+            terminal = await run_flow(root, self.plan)
+        except Parked:
+            return False
+        except Failure as failure:
+            self.error = failure
+        except Stopped:
+            pass
+        else:
+            self.outcome = terminal.name
+            if not terminal.failed:
+                self._move("completed")
+                return True
+            self.error = root.fail(FailedEnd(f"the flow ended at {terminal.name!r}"))
+        if root.stopped and self.outcome is None and (root.expired or self.cancelled):
+            status = "timed_out" if root.expired else "cancelled"
+            if root.expired and self.error is None:
+                self.error = root.fail(
+                    TimeoutError(f"the run took over {root.facts['timeout']:g} s")
+                )
+        self._move(status)  # type: ignore[arg-type]
+        return True
+
+    async def _park(self) -> bool:
+        """Wait until there is something to do. False if the run has left memory instead."""
+        journal, root = self.journal, self.root
+        wake = min((when for when, _ in self.alarms.values()), default=None)
+        self._move("parked")
+        if journal is not None and not root.woken:
+            near = wake is not None and wake < self.now() + _LINGER and not self.waiting
+            journal.park(wake, release=not near)
+            if (stored := journal.pending()) is not None:
+                await stored
+            if not journal.owned:
+                return False
+        while not root.woken:
+            await self.wait(self.bell.rung())
+        if self.crashed is not None:
+            raise Crashed
+        return True
+
+    def _move(self, status: Status) -> None:
+        if self.crashed is not None:
+            raise Crashed
+        assert status in MOVES[self.status], (self.status, status)
+        self.status = status
+        self._record()
+        if self.journal is not None and status != "parked":
+            error = self.error and self.error.encode()
+            self.journal.set_status(status, self.attempt, self.outcome, error)
+
+    def _record(self) -> None:
+        change = Change(self.status, self.attempt, self.now(), monotonic())
+        self.history.append(change)
+        if self.log is not None:
+            self.root.log(records.STATUS, change.status, change.attempt, change.monotonic)
+
+    # From outside
+
+    def finished(self) -> asyncio.Future[None]:
+        """Ends when it leaves memory. Each caller gets a future of their own to cancel."""
+        future = self.host.loop.create_future()
+        if self._followers is None:
+            future.set_result(None)
+        else:
+            self._followers += (future,)
+        return future
+
+    def finish(self) -> None:
+        followers, self._followers = self._followers, None
+        for future in followers or ():
+            if not future.done():
+                future.set_result(None)
+
+    def deliver(self, cancelled: bool, answers: dict[str, Wire]) -> None:
+        self.answers.update(answers)
+        for id in answers.keys() & self.waiting.keys():
+            self.waiting[id].wake()
+        if cancelled:
+            self.cancel()
+        self.root.wake()
+
+    def cancel(self) -> None:
+        if not self.cancelled:
+            self.cancelled = True
+            self.root.interrupt()
+
+    def crash(self, error: BaseException) -> None:
+        """Stop as a killed process would: nothing more is logged, and no handler runs."""
+        if self.crashed is None:
+            self.crashed = error
+            self.crash_report.append(error)
+            self.log = None if self.journal is None else _ignore
+            self.root.interrupt(shielded=True)
+
+    def abort(self, error: BaseException) -> None:
+        """One of the run's tasks has ended by something that is no failure of a step."""
+        if isinstance(error, Exception):
+            self.crash(error)
+        else:
+            self.crash(Interrupted(f"The engine stopped before run {self.id} ended."))
+            if isinstance(error, KeyboardInterrupt | GeneratorExit):
+                raise error
+
+    def disturbed(self, task: asyncio.Task[Any]) -> None:
+        """Take care of requests to cancel a task that did not come from us."""
+        if task is self.caller:
+            if task.cancelling() > self.caller_cancels:
+                self.caller_cancels = task.cancelling()
+                self.cancel()
+        elif self.host.closing:
+            self.abort(asyncio.CancelledError())
+        else:
+            while task.cancelling():  # a node has cancelled its own task
+                task.uncancel()
+
+    # For strands
+
+    async def wait(self, event: Awaitable[object]) -> None:
+        """Await something, or return early because this task was disturbed."""
+        try:
+            await event
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            assert task is not None
+            self.disturbed(task)
+
+    async def breathe(self) -> None:
+        if monotonic() > self.host.breath:
+            await self.wait(asyncio.sleep(0))
+            self.host.breath = monotonic() + _SLICE
+
+    def arm(self, strand: Strand, name: str, when: float, callback: Callable[[], None]) -> None:
+        def ring() -> None:
+            del self.alarms[strand, name]
+            callback()
+
+        if (strand, name) not in self.alarms:
+            self.alarms[strand, name] = (when, self.host.clock.call_at(when, ring))
+
+    def disarm(self, strand: Strand, name: str) -> None:
+        if alarm := self.alarms.pop((strand, name), None):
+            alarm[1].cancel()
+
+
+def _ignore(record: Record) -> None:
+    pass

@@ -1,0 +1,123 @@
+"""How a step can end other than by a port."""
+
+import os
+import traceback as tracebacks
+from collections.abc import Iterable
+from types import TracebackType
+from typing import Any
+
+from anabranch.model.address import Address, Frame
+from anabranch.model.errors import Refusal
+from anabranch.model.retry import Retry, class_name
+from anabranch.state.codec import Codec
+from anabranch.state.wire import Wire
+
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_CAUSES = 10
+_plain = Codec()
+
+
+class Parked(BaseException):
+    """Unwinds a strand that has nothing to do until an answer or a timer comes."""
+
+
+class Stopped(BaseException):
+    """Unwinds a strand that was cancelled, lost a race, or ran out of time."""
+
+
+class Crashed(BaseException):
+    """Unwinds every strand without running a handler, as if the process had died."""
+
+
+class Failure(Exception):
+    """What went wrong and where, in a form that can be stored. Raise it to pass it on.
+
+    `type` is the name of the exception's class. `cause` is the failure that a `catch`, a
+    `finally_` or a phase was dealing with when this one happened.
+    """
+
+    def __init__(
+        self,
+        type: str,
+        message: str,
+        address: Address = Address(),  # noqa: B008
+        kinds: Iterable[str] = (),
+        traceback: str | None = "",
+        cause: "Failure | None" = None,
+    ) -> None:
+        super().__init__(type, message)
+        self.type, self.message, self.address, self.cause = type, message, address, cause
+        self._kinds = tuple(kinds) or (type, "Exception", "BaseException")
+        self._traceback = traceback
+
+    @classmethod
+    def of(cls, error: BaseException, address: Address) -> "Failure":
+        if isinstance(error, Failure):
+            error.address = error.address or address
+            return error
+        try:
+            message = str(error)
+        except Exception:
+            message = "(its __str__ failed)"
+        kinds = map(class_name, type(error).__mro__[:-1])
+        failure = cls(type(error).__name__, message, address, kinds, None)
+        failure.__cause__ = error.with_traceback(_theirs(error.__traceback__))
+        return failure
+
+    @property
+    def traceback(self) -> str:
+        """The user's frames, as Python prints them. Empty if no user code was involved."""
+        if self._traceback is None:
+            self._traceback = _format(self.__cause__)
+        return self._traceback
+
+    def matches(self, *kinds: "type[BaseException] | str") -> bool:
+        """Like `isinstance` on the original exception, and the same after a resume."""
+        return any((k if isinstance(k, str) else class_name(k)) in self._kinds for k in kinds)
+
+    def deserves(self, retry: Retry) -> bool:
+        return self.matches(*retry.on) and not self.matches(Refusal)
+
+    def after(self, original: "Failure | None") -> "Failure":
+        """Chain the failure that was being dealt with."""
+        if original is not None and self.cause is None and original != self:
+            self.cause = original
+        return self
+
+    def summary(self) -> dict[str, Any]:
+        return {"type": self.type, "message": self.message, "address": str(self.address)}
+
+    def encode(self, depth: int = 0) -> Wire:
+        address = [list(frame) for frame in self.address]
+        fields = [self.type, self.message, address, list(self._kinds), self.traceback]
+        cause = self.cause.encode(depth + 1) if self.cause and depth < _CAUSES else None
+        return [*_plain.encode(fields), cause]
+
+    @classmethod
+    def decode(cls, wire: Wire) -> "Failure":
+        type, message, address, kinds, traceback = _plain.decode(wire[:5])
+        frames = Address(Frame(*frame) for frame in address)
+        return cls(type, message, frames, kinds, traceback, wire[5] and cls.decode(wire[5]))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Failure) and self.summary() == other.summary()
+
+    def __hash__(self) -> int:
+        return hash((self.type, self.message))
+
+    def __str__(self) -> str:
+        what = f"{self.type}: {self.message}" if self.message else self.type
+        return f"{what} (at {self.address})" if self.address else what
+
+
+def _theirs(entry: TracebackType | None) -> TracebackType | None:
+    """Skip the engine's frames that lead up to the user's first."""
+    while entry is not None and entry.tb_frame.f_code.co_filename.startswith(_OURS):
+        entry = entry.tb_next
+    return entry
+
+
+def _format(error: BaseException | None) -> str:
+    if error is None or error.__traceback__ is None:
+        return ""
+    return "".join(tracebacks.format_exception(error))

@@ -1,0 +1,61 @@
+"""What the runs of one engine share."""
+
+import asyncio
+import threading
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from anabranch.contracts.clock import Clock
+from anabranch.runtime.crew import Bell
+from anabranch.runtime.threads import Threads
+
+T = TypeVar("T")
+
+
+class Host:
+    def __init__(self, clock: Clock, deps: Any) -> None:
+        self.clock, self.deps = clock, deps
+        self.loop = asyncio.get_running_loop()
+        self.threads = Threads(self.loop)
+        self.tasks: set[asyncio.Task[Any]] = set()
+        self.watchers: dict[str, set[Bell]] = {}
+        self.breath = 0.0
+        """When nodes that never suspend have to let timers and other strands have a turn."""
+        self._thread = threading.get_ident()
+        # Only a loop that is shutting down cancels this, along with every other task.
+        self._canary = self.loop.create_task(asyncio.Event().wait(), name="anabranch")
+
+    def announce(self, run: str) -> None:
+        for bell in self.watchers.get(run, ()):
+            bell.ring()
+
+    @contextmanager
+    def watching(self, run: str) -> Iterator[Bell]:
+        """A bell that rings whenever there may be news of a run."""
+        bell = Bell()
+        self.watchers.setdefault(run, set()).add(bell)
+        try:
+            yield bell
+        finally:
+            self.watchers[run].remove(bell)
+            if not self.watchers[run]:
+                del self.watchers[run]
+
+    def on_loop(self) -> bool:
+        return threading.get_ident() == self._thread
+
+    @property
+    def closing(self) -> bool:
+        return self._canary.done() or bool(self._canary.cancelling())
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = self.loop.create_task(work)
+        self.tasks.add(task)  # the loop itself holds tasks only weakly
+        task.add_done_callback(self.tasks.discard)
+        return task
+
+    async def close(self, patience: float) -> None:
+        """Give interrupted code some time to unwind, and abandon what has not by then."""
+        self._canary.cancel()
+        await asyncio.wait({self._canary, *self.tasks}, timeout=patience)

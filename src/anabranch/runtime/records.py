@@ -1,0 +1,18 @@
+"""The records of a journal. Each starts `(kind, strand, time)`, and goes on as noted here.
+
+These numbers and layouts are the stored format.
+"""
+
+STATUS = 0  # status, attempt, monotonic time
+OPEN = 1  # parent, placement, visit, part, again, shielded, changes (None: it shares the state)
+START = 2  # placement, visit, details
+STEP = 3  # placement, visit, port, next placement, changes, failure
+NOTE = 4  # name, attempt (0: every attempt), value; kept until the strand's next step
+FACT = 5  # name, value; kept for the strand's life
+WRITE = 6  # changes
+MARK = 7  # remember the state
+REWIND = 8  # go back to the remembered state
+CLOSE = 9  # the strand's parent needs it no more
+ITEM = 10  # index, port, value, failure
+FAIL = 11  # placement, visit, type, message
+EMIT = 12  # name, data

@@ -1,0 +1,158 @@
+"""An isolated strand for each item of a list, run by a few workers that pull."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from time import monotonic
+from typing import Any
+
+from anabranch.model.address import Address, Frame
+from anabranch.model.errors import FailedEnd
+from anabranch.model.graph import DONE, Scatter
+from anabranch.runtime.calls import call, retrying
+from anabranch.runtime.code import Code
+from anabranch.runtime.crew import Crew
+from anabranch.runtime.embedded import isolated, mapped, run_flow
+from anabranch.runtime.failure import Failure, Parked, Stopped
+from anabranch.runtime.harvest import Harvest
+from anabranch.runtime.step import Step
+from anabranch.runtime.strand import Strand
+from anabranch.state import paths
+from anabranch.state.codec import SCALARS
+from anabranch.state.working import State
+
+
+async def run(strand: Strand, step: Step[Scatter]) -> Step[Any]:
+    if strand.memo is None:
+        strand.memo = _Scattering(strand, step)
+    scattering: _Scattering = strand.memo
+    return await scattering.run()
+
+
+class _Scattering:
+    def __init__(self, strand: Strand, step: Step[Scatter]) -> None:
+        self.strand, self.step, self.scatter = strand, step, step.placement
+        self.state = strand.working()
+        self.items = paths.read_list(self.state, self.scatter.over)
+        strand.begin(step, {"total": len(self.items)})
+        self.crew = Crew(strand)
+        self.hired = count()
+        self.harvest = Harvest(strand, step, self.items)
+        self.fresh = iter(self.harvest.missing)
+        self.untouched = len(self.harvest.missing)
+        self.failure: Failure | None = None
+        if (stored := strand.noted_for_attempt("failure")) is not None:
+            self._halt(strand.revive(stored))
+
+    async def run(self) -> Step[Any]:
+        crew, strand = self.crew, self.strand
+        while True:
+            wanted = self.untouched + len(crew.ready)
+            for _ in range(min(wanted, self.scatter.concurrency - crew.running)):
+                crew.spawn(self._work)
+            if not crew.running:
+                break
+            await crew.wait()
+        if crew.parked:
+            raise Parked
+        if self.failure is not None:
+            raise self.failure
+        if not self.harvest.complete:
+            raise Stopped
+        port, changes = await self.harvest.gather()
+        return strand.advance(port if port in self.step.routes else DONE, changes)
+
+    async def _work(self) -> None:
+        strand, scatter, crew, run = self.strand, self.scatter, self.crew, self.strand.run
+        host, add, items = run.host, self.harvest.add, self.items
+        # A function that cannot ask where it is needs no strand of its own: it borrows this one.
+        hand = None
+        if scatter.function and not (
+            scatter.retry or scatter.inputs or self.step.code.takes_context
+        ):
+            hand = strand.child(f"worker {next(self.hired)}", State(run.codec, None))
+            hand.stopped |= self.failure is not None
+        while True:
+            index: Any
+            if crew.ready:
+                index = crew.ready.popleft().frame.part
+            elif (index := next(self.fresh, None)) is None:
+                break
+            else:
+                self.untouched -= 1
+                if (strand.stopped or self.failure) and strand.find(index) is None:
+                    continue
+            if monotonic() > host.breath:
+                await run.breathe()
+            try:
+                if hand is None:
+                    await self._process(index)
+                else:
+                    item = items[index]
+                    item = item if type(item) in SCALARS else run.codec.copy(item)
+                    add(index, DONE, await call(hand, self.step.code, item, scatter.timeout))
+            except Stopped:
+                pass
+            except (Exception, SystemExit) as error:
+                self._failed(index, error, hand)
+        if hand is not None:
+            strand.drop(hand)
+
+    async def _process(self, index: int) -> None:
+        strand, scatter = self.strand, self.scatter
+        if scatter.flow is None:
+            child = strand.child(index, State(strand.run.codec, None))
+            child.stopped |= self.failure is not None
+            once = partial(self._call, child, index)
+            value = await (retrying(child, scatter.retry, once) if scatter.retry else once())
+            self.harvest.add(index, DONE, value)
+        else:
+            plan, start = self.step.plan.flows[scatter.flow], None
+            if strand.find(index) is None:
+                item = {scatter.item or "": strand.run.codec.copy(self.items[index])}
+                start = isolated(strand, plan, item | self._inputs())
+            child = strand.child(index, start)
+            child.stopped |= self.failure is not None
+            try:
+                terminal = await run_flow(child, plan)
+            except Parked:
+                self.crew.park(child)
+                return
+            if terminal.failed:
+                raise FailedEnd(f"the item ended at {terminal.name!r}")
+            self.harvest.add(index, terminal.name, child.state.loosen())
+        strand.drop(child)
+
+    def _inputs(self) -> dict[str, Any]:
+        return mapped(self.strand.run.codec, self.state, self.scatter.inputs)
+
+    async def _call(self, child: Strand, index: int) -> Any:
+        code: Code = self.step.code
+        if self.scatter.inputs:
+            code = replace(code, function=partial(code.function, **self._inputs()))
+        item = child.run.codec.copy(self.items[index])
+        return await call(child, code, item, self.scatter.timeout)
+
+    def _failed(self, index: int, error: BaseException, hand: Strand | None) -> None:
+        strand = self.strand
+        *above, here = strand.address(self.step)
+        address = Address((*above, Frame(here.placement, here.visit, index)))
+        failure = Failure.of(error, address)
+        if hand is not None and failure.address == hand.address():
+            failure.address = address
+        if self.failure is not None:
+            return
+        if self.scatter.on_error == "continue" and not strand.stopped and not self.harvest.broken:
+            self.harvest.reject(index, failure)
+            if child := strand.find(index):
+                strand.drop(child)
+        else:
+            # Stored, so that after a crash the others go on cleaning up instead of working.
+            strand.note_for_attempt("failure", strand.keep(failure))
+            self._halt(failure)
+
+    def _halt(self, failure: Failure) -> None:
+        self.failure = failure
+        for child in list(self.strand.children.values()):
+            if child.frame.placement == self.step.id:
+                child.interrupt()

@@ -1,0 +1,73 @@
+"""A placement that holds one node."""
+
+from collections.abc import Sized
+from functools import partial
+from typing import Any
+
+from anabranch.model.errors import UndeclaredPort, suggest
+from anabranch.model.graph import DONE, Single
+from anabranch.runtime import records
+from anabranch.runtime.calls import call, retrying
+from anabranch.runtime.step import Step
+from anabranch.runtime.strand import Strand
+from anabranch.state.records import shape_of, unknown_field
+
+
+async def run(strand: Strand, step: Step[Single]) -> Step[Any]:
+    retry = step.placement.retry
+    if retry is None:
+        return await _once(strand, step)
+    return await retrying(strand, retry, partial(_once, strand, step))
+
+
+async def _once(strand: Strand, step: Step[Single]) -> Step[Any]:
+    code, state = step.code, strand.working()
+    strand.log(records.START, step.id, strand.visits.get(step.id, 0), None)
+    port = await call(strand, code, [state] if code.batch else state, step.placement.timeout)
+    if code.batch and port is not None:
+        if not isinstance(port, list | tuple) or len(port) != 1:
+            raise UndeclaredPort(f"it must return a list with a port for each state, not {port!r}.")
+        [port] = port
+    to = _route(step, port)
+    if strand.state.loose or type(state) is dict:
+        check_fields(state, step)
+    return strand.advance(DONE if port is None else str.__str__(port), strand.changes(), to)
+
+
+def _route(step: Step[Any], port: Any) -> Step[Any]:
+    try:
+        return step.returns[port]
+    except (KeyError, TypeError):
+        raise undeclared(step, port) from None
+
+
+def follow(strand: Strand, step: Step[Any], port: Any) -> Step[Any]:
+    """Move on by a port, where nothing is logged."""
+    strand.step = _route(step, port)
+    strand.visits[step.id] = strand.visits.get(step.id, 0) + 1
+    return strand.step
+
+
+def undeclared(step: Step[Any], port: Any) -> UndeclaredPort:
+    if step.code.ports == (DONE,):
+        advice = "A node changes the state in place, and declares ports with `-> Literal[...]`."
+    else:
+        advice = suggest(port, step.code.ports)
+    return UndeclaredPort(f"it returned {port!r:.80}, which is not one of its ports. {advice}")
+
+
+def fields_of(state: Any) -> Sized:
+    """What grows when a node sets a misspelt field."""
+    return state if type(state) is dict else getattr(state, "__dict__", ())
+
+
+def check_fields(state: Any, step: Step[Any]) -> int:
+    """Refuse a field that the state's type does not have. Returns the size of `fields_of`."""
+    if type(state) is dict:
+        cls = step.plan.definition.state
+        if declared := step.plan.keys:
+            for name in state.keys() - declared:
+                raise unknown_field(cls, name, declared)
+    elif (shape := shape_of(type(state))) and shape.open_ended:
+        shape.read(state)
+    return len(fields_of(state))

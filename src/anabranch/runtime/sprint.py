@@ -1,0 +1,79 @@
+"""Runs of plain nodes that no journal, listener or handler watches. Only the calls are left."""
+
+import asyncio
+from inspect import isawaitable
+from time import monotonic
+from typing import Any
+
+from anabranch.runtime import single
+from anabranch.runtime.calls import absorb, call
+from anabranch.runtime.code import Code
+from anabranch.runtime.step import Step
+from anabranch.runtime.strand import Strand
+
+
+async def sprint(strand: Strand) -> Step[Any]:
+    strand.port = None
+    if not strand.step.quick:
+        # One thread runs all the sync nodes in a row: a hand-over costs more than most nodes.
+        pending = await call(strand, _ON_THREAD, strand)
+        if pending is not None:
+            single.follow(strand, strand.step, await call(strand, _AWAIT, pending[0]))
+        return strand.step
+    step, graph, visits, host = strand.step, strand.graph, strand.visits, strand.run.host
+    state = strand.state.loosen()
+    fields = single.fields_of(state)
+    size = len(fields)
+    strand.task = asyncio.current_task()
+    try:
+        while True:
+            port = await step.code.function(state)
+            if len(fields) != size:
+                size = single.check_fields(state, step)
+            try:
+                following = step.returns[port]
+            except (KeyError, TypeError):
+                raise single.undeclared(step, port) from None
+            visits[step.id] = visits.get(step.id, 0) + 1
+            step = following
+            if (
+                not step.quick
+                or step.graph is not graph
+                or strand.stopped
+                or monotonic() > host.breath
+            ):
+                break
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
+        strand.task, strand.step = None, step
+        await absorb(strand)
+        strand.check()
+        raise strand.fail(error)  # noqa: B904
+    task, strand.task, strand.step = strand.task, None, step
+    if task is not None and task.cancelling():
+        await absorb(strand)
+    return step
+
+
+def _on_thread(strand: Strand) -> tuple[Any] | None:
+    """Returns what a node gave back if that has yet to be awaited."""
+    step, state = strand.step, strand.state.loosen()
+    fields = single.fields_of(state)
+    size = len(fields)
+    while step.quick is False and step.graph is strand.graph and not strand.stopped:
+        port = step.code.function(state)
+        if port is not None and isawaitable(port):
+            return (port,)
+        if len(fields) != size:
+            size = single.check_fields(state, step)
+        step = single.follow(strand, step, port)
+    return None
+
+
+async def _await(pending: Any) -> Any:
+    return await pending
+
+
+_ON_THREAD = Code(_on_thread, is_async=False, takes_context=False)
+_AWAIT = Code(_await, is_async=True, takes_context=False)

@@ -1,0 +1,68 @@
+"""A placement, compiled: its routes are direct references, and its names are resolved."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from anabranch.model.graph import Placement
+from anabranch.model.topology import Topology
+from anabranch.runtime.code import Code, Definition
+from anabranch.state.hints import fields_of
+
+if TYPE_CHECKING:
+    from anabranch.runtime.strand import Strand
+
+P = TypeVar("P", bound=Placement, covariant=True)
+
+
+class Step(Generic[P]):
+    __slots__ = (
+        "bodies", "code", "graph", "guards", "id", "narrows", "placement", "plan", "quick",
+        "recovers", "rejoins", "returns", "routes", "run",
+    )  # fmt: skip
+
+    run: Callable[["Strand", Any], Awaitable["Step[Any]"]]
+    code: Code
+
+    def __init__(self, placement: P, plan: "Plan", graph: Topology | None) -> None:
+        self.id = placement.id
+        self.placement = placement
+        self.plan = plan
+        self.graph = graph
+        """The graph that it stands in. None for what ends a strand."""
+        self.routes: dict[str, Step[Any]] = {}
+        self.returns: dict[str | None, Step[Any]] = {}
+        """The routes by what a node returns, which is None for `done`."""
+        self.bodies: dict[str, Body] = {}
+        self.guards = False
+        """A retry or a handler can see the state after a failure inside."""
+        self.rejoins = False
+        """A branch stops here, and its round takes over."""
+        self.narrows = False
+        """A branch that leaves here may thereby give up on a gather."""
+        self.recovers = False
+        """Only a failure leads here."""
+        self.quick: bool | None = None
+        """None unless it is a node that needs nothing but a call; then whether that is async."""
+
+
+class Body:
+    __slots__ = ("entry", "graph")
+
+    def __init__(self, graph: Topology | None, entry: Step[Any]) -> None:
+        self.graph, self.entry = graph, entry
+
+
+class Plan:
+    """A flow, compiled once and shared by all its runs."""
+
+    main: Body
+    pre: Body | None = None
+    post: Body | None = None
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self.name = definition.model.name
+        self.steps: dict[str, Step[Any]] = {}
+        self.flows: dict[str, Plan] = {}
+        self.keys = frozenset(fields_of(definition.state) or ())
+        """The fields that the state's type declares."""

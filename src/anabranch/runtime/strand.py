@@ -1,0 +1,327 @@
+"""One line of execution. The strands of a run form a tree, which is all that a resume needs.
+
+Each method that changes a strand also logs the record from which `replay` repeats the change.
+So a placement can be left at any `await` and entered again, in this process or another: it
+finds its progress in its strand's notes, and its children by their place in it.
+"""
+
+import asyncio
+import hashlib
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from anabranch.model.address import Address, Frame
+from anabranch.model.graph import DONE, OUT
+from anabranch.model.topology import Topology
+from anabranch.runtime import records
+from anabranch.runtime.failure import Crashed, Failure, Stopped
+from anabranch.runtime.step import Body, Step
+from anabranch.state.changes import ABSENT, SET, Change, diff, rebase
+from anabranch.state.wire import Wire
+from anabranch.state.working import State
+
+if TYPE_CHECKING:
+    from anabranch.runtime.crew import Crew
+    from anabranch.runtime.execution import Execution
+
+Part = str | int | None
+BEGUN = "begun"
+PHASES = PRE, POST = "(pre)", "(post)"
+
+_EMPTY: Any = MappingProxyType({})
+
+
+class Strand:
+    # Most strands need few of these, and a default on the class costs nothing to set up.
+    parent: "Strand | None" = None
+    frame = Frame("")
+    """Its place in its parent."""
+    depth = 0
+    again = 0
+    """How many earlier tries had this place."""
+    number: int | None = None
+    """What the journal calls it, once it has logged anything."""
+    origin: Wire = ABSENT
+    """The state that it started with, if that is its own."""
+
+    step: Step[Any]
+    graph: Topology | None = None
+    position: str | None = None
+    """Where the journal left it, until `step` is looked up from that."""
+    port: str | None = None
+    error: Failure | None = None
+    """The failure that made it last leave by the port `failed`."""
+    handling: Failure | None = None
+    """The failure that it was started to deal with."""
+    opened = moved = 0.0
+    facts: dict[str, Wire] = _EMPTY
+
+    # These belong to the current visit of the current placement.
+    notes: dict[Any, Wire] = _EMPTY
+    children: dict[tuple[str, Part], "Strand"] = _EMPTY
+    mark: Wire = ABSENT
+    memo: Any = None
+    """What the placement has worked out from its notes, and could work out again."""
+    crew: "Crew | None" = None
+    view: Any = None
+
+    guarded = False
+    """Every step is committed to the state, because a journal or a handler will look."""
+    is_branch = False
+    shielded = False
+    stopped = False
+    expired = False
+    deadline: float | None = None
+    woken = False
+    task: asyncio.Task[Any] | None = None
+    """Set only while user code runs: nothing else is ever interrupted."""
+    poked = False
+
+    def __init__(self, run: "Execution", state: State) -> None:
+        self.run = run
+        self.state = state
+        self.visits: dict[str, int] = {}
+
+    # Where it is
+
+    def ancestry(self) -> Iterator["Strand"]:
+        strand: Strand | None = self
+        while strand is not None:
+            yield strand
+            strand = strand.parent
+
+    def address(self, step: Step[Any] | None = None) -> Address:
+        frames = [each.frame for each in self.ancestry() if each.parent is not None][::-1]
+        if step is not None:
+            frames.append(Frame(step.id, self.visits.get(step.id, 0)))
+        return Address(frames)
+
+    def digest(self, address: Address, tries: Sequence[int]) -> str:
+        """A name for an address in this run, the same in every process."""
+        text = repr((self.run.id, [tuple(frame) for frame in address], list(tries)))
+        return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+
+    def enter(self, body: Body) -> None:
+        """Stand at the start of a body, or where the journal says."""
+        self.graph = body.graph
+        if self.position is not None:
+            self.step, self.position = body.entry.plan.steps[self.position], None
+        elif not hasattr(self, "step"):
+            self.step = body.entry
+
+    # Its children
+
+    def find(self, part: Part, placement: str | None = None) -> "Strand | None":
+        return self.children.get((placement or self.step.id, part))
+
+    def child(
+        self, part: Part, state: State | None = None, placement: str | None = None, *,
+        again: int = 0, shielded: bool = False,
+    ) -> "Strand":  # fmt: skip
+        """The child in this place. If it is new, it works on `state`, or else shares ours."""
+        id = placement or self.step.id
+        child = self.children.get((id, part))
+        if child is None:
+            child = Strand(self.run, state or self.state)
+            child.again, child.shielded = again, shielded
+            if state is not None or placement is not None:
+                child.origin = child.state.wire
+            self.adopt(child, Frame(id, self.visits.get(id, 0), part))
+        child.stopped |= self.stopped and not shielded
+        shares = child.state is self.state
+        child.guarded = self.run.journal is not None or (
+            shares and (self.guarded or self.step.guards)
+        )
+        return child
+
+    def adopt(self, child: "Strand", frame: Frame) -> None:
+        child.parent, child.frame, child.depth = self, frame, self.depth + 1
+        if self.children is _EMPTY:
+            self.children = {}
+        self.children[frame[0], frame[2]] = child
+
+    def close(self, child: "Strand") -> None:
+        if child.number is not None:
+            child.log(records.CLOSE)
+        self.drop(child)
+
+    def drop(self, child: "Strand") -> None:
+        del self.children[child.frame[0], child.frame[2]]
+        if child.frame.placement in PHASES and self.run.journal is not None:
+            # A phase runs between two attempts at a half-done Try. Going back to that
+            # Try's entry must not take back what the phase did.
+            for each in self.family():
+                if each.mark is not ABSENT and each.state is self.state:
+                    each.mark = rebase(each.mark, child.origin, self.state.wire)
+
+    def family(self, *, shielded: bool = True) -> list["Strand"]:
+        found = [self]
+        for each in found:
+            found += [child for child in each.children.values() if shielded or not child.shielded]
+        return found
+
+    def inherit(self, child: "Strand") -> None:
+        """A failed terminal that a branch reached decides the flow, however far that goes on."""
+        if "doom" in child.facts and "doom" not in self.facts:
+            self.establish("doom", child.facts["doom"])
+
+    # What it logs
+
+    def log(self, kind: int, *fields: Any) -> None:
+        run = self.run
+        if run.log is not None:
+            if self.number is None:
+                self._introduce()
+            run.log((kind, self.number, run.now(), *fields))
+
+    def _introduce(self) -> None:
+        run = self.run
+        assert run.log is not None
+        for each in list(takewhile(lambda each: each.number is None, self.ancestry()))[::-1]:
+            each.number, parent = run.next_strand, each.parent
+            run.next_strand += 1
+            changes: list[Change] | None = None
+            if run.journal is not None and (parent is None or each.state is not parent.state):
+                forked = parent is not None and each.is_branch
+                changes = (
+                    diff(parent.state.wire, each.origin)
+                    if parent and forked
+                    else [(SET, (), each.origin)]
+                )
+            place = (parent and parent.number, *each.frame, each.again, each.shielded)
+            run.log((records.OPEN, each.number, each.opened or run.now(), *place, changes))
+
+    def begin(self, step: Step[Any], details: Wire = None) -> bool:
+        """Whether this visit of a container is entered for the first time."""
+        if BEGUN in self.notes:
+            return False
+        self.remember(BEGUN, True)
+        self.log(records.START, step.id, self.visits.get(step.id, 0), details)
+        return True
+
+    def remember(self, key: Any, value: Wire) -> None:
+        if self.notes is _EMPTY:
+            self.notes = {}
+        self.notes[key] = value
+
+    def note(self, name: str, value: Wire) -> None:
+        self.remember(name, value)
+        self.log(records.NOTE, name, 0, value)
+
+    def note_for_attempt(self, name: str, value: Wire) -> None:
+        """A note that the next attempt does not see: a deadline, a count of tries."""
+        self.remember((name, self.run.attempt), value)
+        self.log(records.NOTE, name, self.run.attempt, value)
+
+    def noted_for_attempt(self, name: str) -> Wire:
+        return self.notes.get((name, self.run.attempt))
+
+    def establish(self, name: str, value: Wire) -> None:
+        self.facts = {**self.facts, name: value}
+        self.log(records.FACT, name, value)
+
+    def keep(self, failure: Failure) -> Wire:
+        """A failure's stored form. While we live, `revive` gives back the original exception."""
+        wire = failure.encode()
+        self.remember((Failure, id(wire)), (failure, wire))  # held, so that its id stays its own
+        return wire
+
+    def revive(self, wire: Wire) -> Failure:
+        kept: tuple[Failure, Wire] | None = self.notes.get((Failure, id(wire)))
+        return kept[0] if kept else Failure.decode(wire)
+
+    def working(self) -> Any:
+        """The state, for the current step to change."""
+        state = self.state
+        if not (self.guarded or self.step.guards):
+            return state.loosen()
+        if state.loose:
+            state.commit()
+        return state.working
+
+    def changes(self) -> list[Change]:
+        """Commit what was done to `working()`."""
+        return [] if self.state.loose else self.state.commit()
+
+    def save(self) -> None:
+        """Commit without moving on."""
+        if changes := self.changes():
+            self.log(records.WRITE, changes)
+
+    def set_mark(self) -> None:
+        self.mark = self.state.settled()
+        self.log(records.MARK)
+
+    def rewind(self) -> None:
+        self.state.reset(self.mark)
+        self.log(records.REWIND)
+
+    def replace(self, wire: Wire) -> list[Change]:
+        changes = diff(self.state.wire, wire) if self.run.journal is not None else []
+        self.state.reset(wire)
+        return changes
+
+    def advance(
+        self, port: str, changes: Sequence[Change] = (), to: Step[Any] | None = None,
+        failure: Failure | None = None,
+    ) -> Step[Any]:  # fmt: skip
+        """Finish the step: its changes, port and the new position are one record."""
+        step = self.step
+        self.step = to = to or step.routes[port]
+        if self.run.log is not None:
+            visit = self.visits.get(step.id, 0)
+            self.log(
+                records.STEP, step.id, visit, port, to.id, changes, failure and failure.encode()
+            )
+        self.passed(step.id, port, failure)
+        return to
+
+    def passed(self, placement: str, port: str, failure: Failure | None) -> None:
+        self.visits[placement] = self.visits.get(placement, 0) + 1
+        self.port = port
+        if failure is not None:
+            self.error = failure
+        if self.notes or self.children:
+            self.notes = self.children = _EMPTY
+            self.mark = ABSENT
+            self.memo = self.crew = self.view = None
+
+    def leave(self, exit: Step[Any], changes: Sequence[Change] = ()) -> Step[Any]:
+        """Finish a container whose body ended at `exit`."""
+        return self.advance(DONE, changes, None if exit.id == OUT else exit)
+
+    # Stopping and waking
+
+    def check(self) -> None:
+        if self.stopped:
+            raise Stopped if self.run.crashed is None else Crashed
+
+    def interrupt(self, *, shielded: bool = False) -> None:
+        """Stop it and all below it. Parked strands wake, to close their waits and clean up."""
+        for each in self.family(shielded=shielded):
+            if not each.stopped:
+                each.stopped = True
+                each.poke()
+                each._rouse()
+        self.wake()
+
+    def poke(self) -> None:
+        if self.task is not None and not self.poked:
+            self.poked = True
+            self.task.cancel()
+
+    def wake(self) -> None:
+        """Have whoever holds this strand parked enter it again."""
+        for each in self.ancestry():
+            each._rouse()
+        self.run.bell.ring()
+
+    def _rouse(self) -> None:
+        self.woken = True
+        if self.parent is not None and self.parent.crew is not None:
+            self.parent.crew.rouse(self)
+
+    def fail(self, error: BaseException) -> Failure:
+        return Failure.of(error, self.address(getattr(self, "step", None)))

@@ -1,0 +1,114 @@
+"""A body with retries, a deadline, recovery and clean-up."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from anabranch.model.graph import OUT, Try
+from anabranch.runtime.calls import back_off, schedule_retry
+from anabranch.runtime.failure import Failure, Stopped
+from anabranch.runtime.step import Step
+from anabranch.runtime.strand import Strand
+from anabranch.runtime.walk import walk, walk_until
+from anabranch.state import paths
+
+
+async def run(strand: Strand, step: Step[Try]) -> Step[Any]:
+    cleans_up = "finally" in step.bodies
+    if strand.begin(step) and (step.placement.retry or (cleans_up and strand.run.journal)):
+        strand.set_mark()
+    if not cleans_up:
+        return strand.leave(await _recovering(strand, step))
+    attempt, exit, _ = strand.notes.get("ending") or (strand.run.attempt, None, None)
+    if exit is None and attempt != strand.run.attempt:
+        # An earlier attempt has cleaned up after the unfinished body, so none of it stands.
+        strand.rewind()
+        return strand.advance("again", to=step)
+
+    def cleanup() -> Strand:
+        child = strand.child("finally", shielded=True)
+        child.enter(step.bodies["finally"])
+        return child
+
+    return strand.leave(await ensure(strand, "ending", partial(_recovering, strand, step), cleanup))
+
+
+async def ensure(
+    strand: Strand,
+    note: str,
+    work: Callable[[], Awaitable[Step[Any]]],
+    cleanup: Callable[[], Strand],
+) -> Step[Any]:
+    """Do the work, then walk the clean-up strand however it ended, then end as the work did."""
+    if note not in strand.notes:
+        exit = failure = None
+        try:
+            exit = (await work()).id
+        except Failure as raised:
+            failure = raised
+        except Stopped:
+            pass
+        strand.note(note, [strand.run.attempt, exit, failure and strand.keep(failure)])
+    _, exit, stored = strand.notes[note]
+    child = cleanup()
+    child.handling = failure = stored and strand.revive(stored)
+    try:
+        await walk(child)
+    except Failure as own:
+        raise own.after(failure)  # noqa: B904
+    if failure is not None:
+        raise failure
+    if exit is None:
+        raise Stopped
+    return strand.step.plan.steps[exit]
+
+
+async def _recovering(strand: Strand, step: Step[Try]) -> Step[Any]:
+    placement = step.placement
+    if strand.noted_for_attempt("failure") is None:
+        try:
+            return await _trying(strand, step)
+        except Failure as raised:
+            if strand.stopped or (placement.catch is None and placement.fallback is None):
+                raise
+            strand.note_for_attempt("failure", strand.keep(raised))
+    if placement.fallback is not None:
+        state = strand.working()
+        for path, value in placement.fallback.items():
+            paths.write(state, path, strand.run.codec.copy(value))
+        strand.save()
+        return step.plan.steps[OUT]
+    catch = strand.child("catch")
+    catch.enter(step.bodies["catch"])
+    catch.handling = strand.revive(strand.noted_for_attempt("failure"))
+    try:
+        exit = await walk(catch)
+    except Failure as own:
+        raise own.after(catch.handling)  # noqa: B904
+    strand.inherit(catch)
+    return exit
+
+
+async def _trying(strand: Strand, step: Step[Try]) -> Step[Any]:
+    timeout = step.placement.timeout
+    while True:
+        again = strand.notes.get("again", 0)
+        if strand.find("body") is None:
+            await back_off(strand)
+        deadline = None
+        if timeout is not None:
+            if (deadline := strand.noted_for_attempt(f"deadline {again}")) is None:
+                strand.note_for_attempt(f"deadline {again}", deadline := strand.run.now() + timeout)
+        body = strand.child("body", again=again)
+        body.enter(step.bodies["body"])
+        try:
+            exit = await walk_until(body, deadline, timeout)
+        except Failure as failure:
+            if not schedule_retry(strand, step.placement.retry, failure):
+                raise
+            strand.close(body)
+            strand.rewind()
+            strand.note("again", again + 1)
+        else:
+            strand.inherit(body)
+            return exit

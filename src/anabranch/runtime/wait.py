@@ -1,0 +1,81 @@
+"""Placements that park their strand: until an answer comes, or until a time."""
+
+from typing import Any
+
+from anabranch.contracts.store import StoredWait
+from anabranch.model.errors import Refusal
+from anabranch.model.graph import DONE, Sleep, Wait
+from anabranch.runtime.calls import ask
+from anabranch.runtime.failure import Parked
+from anabranch.runtime.step import Step
+from anabranch.runtime.strand import Strand
+from anabranch.state import paths
+
+
+async def run(strand: Strand, step: Step[Wait]) -> Step[Any]:
+    run, wait = strand.run, step.placement
+    if (journal := run.journal) is None:
+        raise Refusal("an engine with no journal cannot wait for an answer. Give it a store.")
+    strand.begin(step)
+    # Another try of an enclosing Try asks anew, so that an old answer cannot settle it.
+    id = strand.digest(strand.address(step), [each.again for each in strand.ancestry()])[:16]
+    if strand.noted_for_attempt("wait") is None and not strand.stopped:
+        await _open(strand, step, id)
+    _, deadline = strand.noted_for_attempt("wait") or (id, None)
+    if strand.stopped or (deadline is not None and deadline <= run.now()):
+        journal.close_wait(id, used=False)
+    elif id not in run.answers:
+        run.waiting[id] = strand
+        if deadline is not None:
+            run.arm(strand, "wait", deadline, strand.wake)
+        raise Parked
+    run.waiting.pop(id, None)
+    run.disarm(strand, "wait")
+    if id not in run.answers and not strand.stopped and (stored := journal.pending()) is not None:
+        await stored  # an answer that was stored before the timeout arrives with this commit
+    strand.check()
+    if id not in run.answers:
+        if "timeout" not in step.routes:
+            raise TimeoutError(
+                f'no answer came within {wait.timeout:g} s, and the port "timeout" is not routed.'
+            )
+        return strand.advance("timeout")
+    if wait.into is not None:
+        paths.write(strand.working(), wait.into, run.codec.decode(run.answers[id]))
+    changes = strand.changes()
+    del run.answers[id]
+    journal.close_wait(id, used=True)
+    return strand.advance(DONE, changes)
+
+
+async def _open(strand: Strand, step: Step[Wait], id: str) -> None:
+    run, wait, state = strand.run, step.placement, strand.working()
+    key = None
+    if wait.key is not None:
+        key = paths.read(state, wait.key)
+    elif wait.key_function is not None:
+        key = await ask(strand, step.plan.definition.code[wait.key_function], state)
+    question = None if wait.ask is None else run.codec.encode(paths.read(state, wait.ask))
+    deadline = None if wait.timeout is None else run.now() + wait.timeout
+    limits = [deadline]
+    for each in strand.ancestry():
+        limits.append(each.deadline)
+        if each.shielded:
+            break
+    expires = min((limit for limit in limits if limit is not None), default=None)
+    strand.note_for_attempt("wait", [id, deadline])
+    assert run.journal is not None
+    key = None if key is None else str(key)
+    run.journal.open_wait(StoredWait(id, run.id, step.id, step.plan.name, key, question, expires))
+
+
+async def run_sleep(strand: Strand, step: Step[Sleep]) -> Step[Any]:
+    run = strand.run
+    if strand.begin(step):
+        strand.note("sleep", run.now() + step.placement.seconds)
+    if not strand.stopped and (until := strand.notes["sleep"]) > run.now():
+        run.arm(strand, "wait", until, strand.wake)
+        raise Parked
+    run.disarm(strand, "wait")
+    strand.check()
+    return strand.advance(DONE)

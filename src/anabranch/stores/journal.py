@@ -1,0 +1,184 @@
+"""The owner's writes to one run in a SQLite store."""
+
+import asyncio
+import sqlite3
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from anabranch.contracts.store import FENCE, Recipient, Record, StoredFlow, StoredWait, Taken
+from anabranch.model.errors import StoreError
+from anabranch.model.lifecycle import ENDS, Status
+from anabranch.state.blob import Blob
+from anabranch.state.wire import Wire
+
+if TYPE_CHECKING:
+    from anabranch.stores.sqlite import SqliteStore
+
+APPEND = "INSERT INTO journal VALUES (?, ?, ?, ?)"
+_STATUS = (
+    "UPDATE runs SET status = ?2, attempt = ?3, outcome = ?4, error = ?5, updated = ?6,"
+    " owner = ?7, wake = NULL WHERE number = ?1"
+)
+_PARK = (
+    "UPDATE runs SET status = 'parked', wake = ?2, updated = ?3, owner = ?4"
+    " WHERE number = ?1 AND NOT mail"
+)
+# A new attempt opens a wait again, with the answer that an earlier one had no time to use.
+_OPEN = (
+    "INSERT INTO waits VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, NULL, 'open') ON CONFLICT (run, id)"
+    " DO UPDATE SET key = ?5, ask = ?6, expires = ?7, state = 'open' WHERE state = 'closed'"
+)
+_EARLY = "(SELECT answer FROM waits WHERE run = ?1 AND id = 'early ' || ?3 AND state = 'early')"
+_TAKE_EARLY = (
+    f"UPDATE waits SET state = 'answered', answer = {_EARLY}"
+    f" WHERE run = ?1 AND id = ?2 AND EXISTS {_EARLY}",
+    f"UPDATE runs SET mail = 1 WHERE number = ?1 AND EXISTS {_EARLY}",
+    "DELETE FROM waits WHERE run = ?1 AND id = 'early ' || ?3",
+)
+
+
+class SqliteJournal:
+    """It is also the writer's job for its run: one commit of a run is under way at a time."""
+
+    number = 0
+    owned = True
+    was_parked = False
+    size = 0
+    _recipient: Recipient | None = None
+    _inbox: tuple[bool, dict[str, Wire]] | None = None
+    _queued = _flying = False
+    _next: asyncio.Future[None] | None = None
+    _current: asyncio.Future[None] | None = None
+
+    def __init__(self, store: "SqliteStore", id: str, flow: StoredFlow | None = None) -> None:
+        self._store, self.id, self._new = store, id, flow
+        self.length = self.stored = 0
+        self._records: list[Record] = []
+        self._statements: list[tuple[Any, ...]] = []
+        self._blobs: list[Blob] = []
+
+    def attach(self, recipient: Recipient) -> None:
+        self._recipient = recipient
+        if self._inbox is not None:
+            recipient.deliver(*self._inbox)
+
+    def deliver(self, cancelled: bool, answers: dict[str, Wire]) -> None:
+        if self._recipient is None:
+            self._inbox = cancelled, answers
+        else:
+            self._recipient.deliver(cancelled, answers)
+
+    def log(self, record: Record) -> None:
+        self._records.append(record)
+        self.length += 1
+        if not self._queued:
+            self._queued = True
+            self._store.writer.submit(self)
+
+    def pending(self) -> asyncio.Future[None] | None:
+        if self._queued:
+            if self._next is None:
+                self._next = self._store.loop.create_future()
+            return self._next
+        if self._flying and self._current is None:
+            self._current = self._store.loop.create_future()
+        return self._current
+
+    def _execute(self, *statement: Any) -> None:
+        if not self._records:
+            self.log(FENCE)  # it is the record's place that refuses a former owner
+        self._statements.append(statement)
+
+    def _pack(self, wire: Wire) -> bytes:
+        packed = self._store.packer.pack(wire)
+        self._blobs += self._store.packer.take()
+        return packed
+
+    def set_status(
+        self, status: Status, attempt: int, outcome: str | None = None, error: Wire = None
+    ) -> None:
+        if self._new is None or self._flying or status != "running":  # it is inserted as running
+            owner = None if status in ENDS else self._store.owner.id
+            packed = error and self._pack(error)
+            self._execute(_STATUS, status, attempt, outcome, packed, self._store.now(), owner)
+
+    def park(self, wake: float | None, *, release: bool) -> None:
+        self._execute(_PARK, wake, self._store.now(), None if release else self._store.owner.id)
+
+    def open_wait(self, wait: StoredWait) -> None:
+        ask = self._pack(wait.ask)
+        self._execute(_OPEN, wait.id, wait.name, wait.flow, wait.key, ask, wait.expires)
+        for statement in _TAKE_EARLY:
+            self._execute(statement, wait.id, wait.name)
+
+    def close_wait(self, id: str, *, used: bool) -> None:
+        change = "'used', answer = NULL WHERE" if used else "'closed' WHERE state = 'open' AND"
+        self._execute(f"UPDATE waits SET state = {change} run = ? AND id = ?", id)
+
+    def recall(self, index: int) -> Record:
+        return next(self._store.records(self.id, index))
+
+    def abandon(self) -> None:
+        if self.owned:
+            self._store.abandon(self)
+
+    # As the writer's job
+
+    def seal(self) -> None:
+        self._count, self._data = len(self._records), self._pack(self._records)
+        self._batch, self._content = self._statements, self._blobs
+        self.size = len(self._data) + sum([blob.size for blob in self._content])
+        self._records, self._statements, self._blobs = [], [], []
+        self._current, self._next, self._queued, self._flying = self._next, None, False, True
+
+    def write(self, db: sqlite3.Connection) -> None:
+        self._released = False
+        if not self.owned:  # an earlier commit failed, and the journal must have no gap
+            return
+        if self._new is not None:
+            self.number = self._store.insert(db, self, self._new)
+        db.execute(APPEND, (self.number, self.stored, self._count, self._data))
+        for statement, *values in self._batch:
+            changed = db.execute(statement, (self.number, *values)).rowcount
+            if statement is _STATUS or statement is _PARK:
+                self._released = bool(changed) and values[-1] is None
+        if self._content:
+            write_blobs(db, self.number, self._content)
+
+    def finish(self, error: Exception | None) -> None:
+        waiting, self._current, self._flying = self._current, None, False
+        self._data, self._content = b"", []
+        if error is not None:
+            if self._recipient is not None:
+                self._recipient.crash(self._explain(error))
+            if self._new is not None:
+                self.number = 0  # the row was rolled back, and its number may go to another run
+            self.abandon()
+        elif self.owned:
+            if self._new is not None:
+                self._new, self._store.journals[self.number] = None, self
+            self.stored += self._count
+            if self._released:
+                self._store.forget(self)
+            if self._recipient is not None:
+                self._recipient.committed()
+        if waiting is not None and not waiting.done():
+            waiting.set_result(None)
+
+    def _explain(self, error: Exception) -> Exception:
+        if not isinstance(error, sqlite3.IntegrityError):
+            return StoreError(
+                f"Cannot write run {self.id} to {self._store.path}: {error}. "
+                "Its committed steps are safe. Resume it once the store can be written."
+            )
+        if self._new is not None:
+            return Taken()
+        return StoreError(f"Another process has taken over run {self.id}, and carries it on.")
+
+
+def write_blobs(db: sqlite3.Connection, run: int, blobs: Iterable[Blob]) -> None:
+    for sha256, blob in {blob.sha256: blob for blob in blobs}.items():
+        db.execute("INSERT OR IGNORE INTO holds VALUES (?, ?)", (run, sha256))
+        if not db.execute("SELECT 1 FROM blobs WHERE sha256 = ?", (sha256,)).fetchone():
+            parts = ((sha256, part, content) for part, content in enumerate(blob.chunks()))
+            db.executemany("INSERT INTO blobs VALUES (?, ?, ?)", parts)

@@ -1,0 +1,124 @@
+"""The SQLite file: its tables, and opening it."""
+
+import sqlite3
+import time
+from pathlib import Path
+
+from anabranch.model.errors import StoreError
+
+FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"AnBr")
+PATIENCE = 60
+"""Seconds to wait for another process's write to end."""
+
+_TABLES = """
+CREATE TABLE flows (
+    digest TEXT PRIMARY KEY, name TEXT NOT NULL, model BLOB NOT NULL, origin TEXT NOT NULL,
+    cleans_up INTEGER NOT NULL
+);
+CREATE TABLE runs (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, flow TEXT NOT NULL,
+    digest TEXT NOT NULL, status TEXT NOT NULL, attempt INTEGER NOT NULL, outcome TEXT, error BLOB,
+    created REAL NOT NULL, updated REAL NOT NULL, wake REAL, owner TEXT,
+    cancelled INTEGER NOT NULL DEFAULT 0,
+    mail INTEGER NOT NULL DEFAULT 0  -- the inbox holds something that the owner has not seen
+);
+CREATE INDEX runs_due ON runs (wake) WHERE wake IS NOT NULL;
+CREATE INDEX runs_mail ON runs (owner) WHERE mail;
+-- One row holds the records of one run in one commit. Its key is what refuses a former
+-- owner's writes: whoever takes a run over fills the place that the old owner would use next.
+CREATE TABLE journal (
+    run INTEGER, first INTEGER, count INTEGER NOT NULL, records BLOB NOT NULL,
+    PRIMARY KEY (run, first)
+) WITHOUT ROWID;
+CREATE TABLE waits (
+    run INTEGER NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, flow TEXT, key TEXT, ask BLOB,
+    expires REAL, answer BLOB,
+    state TEXT NOT NULL,  -- early, open, answered, used or closed
+    UNIQUE (run, id)
+);
+CREATE INDEX waits_key ON waits (key) WHERE state = 'open' AND key IS NOT NULL;
+CREATE INDEX waits_answered ON waits (run) WHERE state = 'answered';
+CREATE TABLE blobs (sha256 TEXT, part INTEGER, content BLOB NOT NULL, PRIMARY KEY (sha256, part));
+CREATE TABLE holds (run INTEGER, sha256 TEXT, PRIMARY KEY (run, sha256)) WITHOUT ROWID;
+CREATE TABLE owners (
+    id TEXT PRIMARY KEY, machine TEXT NOT NULL, pid INTEGER NOT NULL, lease REAL NOT NULL
+) WITHOUT ROWID
+"""
+
+
+def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:
+    uri = f"{path.as_uri()}?mode={'rwc' if create else 'rw'}"
+    return sqlite3.connect(
+        uri, timeout=PATIENCE, isolation_level=None, check_same_thread=False, uri=True
+    )
+
+
+def open_for_writing(path: Path) -> sqlite3.Connection:
+    """Make the store if the file is new or empty. Any other file that is not ours is left alone."""
+    db = None
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        db = connect(path, create=True)
+        new = _is_new(db, path)
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA fullfsync = ON")  # on macOS a plain fsync leaves data in the drive
+        _use_wal(db)
+        if new:
+            db.execute("BEGIN IMMEDIATE")
+            if _is_new(db, path):  # another process may have got there first
+                for statement in _TABLES.split(";"):
+                    db.execute(statement)
+                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                db.execute(f"PRAGMA user_version = {FORMAT}")
+            db.execute("COMMIT")
+    except (sqlite3.Error, OSError, StoreError) as error:
+        if db is not None:
+            db.close()
+        if isinstance(error, StoreError):
+            raise
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
+            raise _not_ours(path) from None
+        raise StoreError(f"Cannot open the store {path}: {error}.") from None
+    return db
+
+
+def _is_new(db: sqlite3.Connection, path: Path) -> bool:
+    application, version, tables = db.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if not (application or version or tables):
+        return True
+    if application != APPLICATION_ID:
+        raise _not_ours(path)
+    if version > FORMAT:
+        raise StoreError(
+            f"The store {path} has format {version}, and this version of Anabranch reads up to "
+            f"{FORMAT}. Upgrade Anabranch. The store was left as it is."
+        )
+    return False
+
+
+def _not_ours(path: Path) -> StoreError:
+    return StoreError(
+        f"{path} is not an Anabranch store, and was left as it is. Name another file."
+    )
+
+
+def _use_wal(db: sqlite3.Connection) -> None:
+    # This pragma upgrades a read lock, so SQLite reports "busy" at once rather than wait.
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if not is_busy(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+        else:
+            return
+
+
+def is_busy(error: BaseException) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
