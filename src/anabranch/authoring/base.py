@@ -1,0 +1,44 @@
+"""What all steps have in common."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Self, TypeAlias, TypeVar
+
+from anabranch.runtime.context import Context
+
+S = TypeVar("S")
+S_contra = TypeVar("S_contra", contravariant=True)
+
+
+class Step(Generic[S_contra]):
+    """Something that can stand in a body. Its methods give changed copies."""
+
+    name: str | None = None
+    routes: Mapping[str, Any] = {}
+
+    def _accepts(self, state: S_contra) -> None:
+        """Never called. It tells type checkers that a step consumes its state."""
+
+    def named(self, name: str) -> Self:
+        """The same step under another id, so that it can be placed twice."""
+        return self._with(name=name)
+
+    def _as_step(self) -> "Step[S_contra]":
+        return self
+
+    def _with(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def _routed(self, routes: Mapping[Any, Any]) -> Any:
+        return self._with(routes={**self.routes, **routes})
+
+
+Predicate: TypeAlias = Callable[[S], object] | Callable[[S, Context[Any]], object]
+
+Body: TypeAlias = Step[S] | Predicate[S] | Sequence["Body[S]"]
+"""A step, or a list of steps. A bare function is a node."""
+
+K = TypeVar("K")
+Routes: TypeAlias = Mapping[K, Body[S]]

@@ -1,0 +1,105 @@
+"""A flow: checked and compiled when it is built."""
+
+import hashlib
+import sys
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any, Generic
+
+import msgspec
+
+from anabranch.authoring.base import Body, Routes, S, Step
+from anabranch.authoring.checks import check, check_state, declared_classes
+from anabranch.authoring.lower import Lowering
+from anabranch.authoring.steps import Embed
+from anabranch.contracts.store import StoredFlow
+from anabranch.model.errors import Fault, FlowError
+from anabranch.model.graph import Try
+from anabranch.model.validate import validate
+from anabranch.runtime.code import Definition
+from anabranch.runtime.compile import compile_plan
+from anabranch.state.codec import Codec
+
+
+class Flow(Step[Any], Generic[S]):
+    """A named graph of steps over one type of state.
+
+    `pre` runs before the first step of each attempt, and `post` after its last, however it
+    ended. `types` declares the classes that the state holds where its type says Any.
+    Raises FlowError, with every fault, if anything is wrong.
+    """
+
+    name: str
+
+    def __init__(
+        self,
+        name: str,
+        state: type[S],
+        steps: Body[S],
+        *,
+        pre: Body[S] = (),
+        post: Body[S] = (),
+        types: Iterable[Any] = (),
+    ) -> None:
+        if not isinstance(name, str) or not name:
+            raise FlowError(str(name), [Fault("Flow", "needs a name: Flow(name, State, [steps]).")])
+        lowering = Lowering(name, state)
+        lowering.definition.types = tuple(types)
+        if faults := list(check_state(lowering.definition)):
+            raise FlowError(name, faults)
+        self._adopt(lowering.lower(steps, pre, post), lowering.own, lowering.faults)
+
+    @classmethod
+    def from_definition(cls, definition: Definition) -> "Flow[Any]":
+        """A flow whose graph is wired by hand, as a document's is."""
+        flow = cls.__new__(cls)
+        flow._adopt(definition, definition.family(), list(check_state(definition)))
+        return flow
+
+    def _adopt(
+        self, definition: Definition, unchecked: list[Definition], faults: list[Fault]
+    ) -> None:
+        self.name, self.state, self.definition = definition.model.name, definition.state, definition
+        self.codec = Codec(declared_classes(definition, faults))
+        for each in unchecked:
+            inside = "" if each is definition else each.model.name.partition("/")[2] + " > "
+            found = [*validate(each.model), *check(each, self.codec)]
+            faults += (Fault(inside + place, message) for place, message in found)
+        if faults:
+            raise FlowError(self.name, faults)
+        self.plan = compile_plan(definition)
+        self._origin = sys._getframe(2).f_globals.get("__file__") or ""
+
+    def embed(
+        self,
+        *,
+        inputs: Mapping[str, str] | None = None,
+        outputs: Mapping[str, str] | None = None,
+        name: str | None = None,
+    ) -> Embed:
+        """This flow as a step, with paths mapped in and out as `{destination: source}`."""
+        return Embed(self, inputs=inputs, outputs=outputs, name=name)
+
+    def route(self, routes: Routes[str, Any]) -> Step[Any]:
+        return self.embed().route(routes)
+
+    def named(self, name: str) -> Embed:  # type: ignore[override]
+        return self.embed(name=name)
+
+    def _as_step(self) -> Step[Any]:
+        return self.embed()
+
+    @cached_property
+    def stored(self) -> StoredFlow:
+        """What a run records of the flow that it starts on."""
+        models = [each.model for each in self.definition.family()]
+        data = msgspec.json.encode(models, enc_hook=lambda value: type(value).__name__)
+        cleans_up = any(
+            model.post or any(isinstance(each, Try) and each.finally_ for each in model.walk())
+            for model in models
+        )
+        digest = hashlib.sha256(data).hexdigest()[:16]
+        return StoredFlow(digest, self.name, data, self._origin, cleans_up)
+
+    def __repr__(self) -> str:
+        return f"<Flow {self.name}>"

@@ -1,0 +1,1 @@
+"""The public object, and what it gives back."""

@@ -1,0 +1,87 @@
+"""Finding the wait that an answer is for, checking the answer, and storing it."""
+
+from typing import Any
+
+from anabranch.authoring.flow import Flow
+from anabranch.contracts.store import StoredRun, StoredWait
+from anabranch.engine.archive import Archive
+from anabranch.model.errors import UsageError, ValueRefused, suggest
+from anabranch.model.graph import Wait
+from anabranch.model.lifecycle import ENDS
+from anabranch.state.conform import conform
+from anabranch.state.hints import hint_at
+from anabranch.state.wire import Wire
+
+
+def correlate(archive: Archive, key: str) -> StoredWait:
+    waits = archive.store.waits(key=str(key))
+    if not waits:
+        raise UsageError(f"No open wait has the key {key!r}. It may have been answered already.")
+    if len(waits) > 1:
+        runs = ", ".join(list(dict.fromkeys(wait.run for wait in waits))[:5])
+        raise UsageError(
+            f"{len(waits)} open waits have the key {key!r}, in {runs}. Answer one by its id."
+        )
+    return waits[0]
+
+
+async def answer(archive: Archive, id: str, wait: str, value: Any, now: float) -> None:
+    store, run = archive.store, archive.find(id)
+    if run.status in ENDS:
+        raise UsageError(f"Run {id} has ended ({run.status}), so the answer is too late.")
+    flow = archive.needed_flow(run)
+    for _ in range(2):  # the wait may open between our look and our write
+        if (found := _choose(store.waits(run=id), wait, run)) is not None:
+            if await store.answer(id, found.id, _encode(flow, found.name, found.flow, value), now):
+                return
+            raise UsageError(
+                f"The answer is too late: wait {found.name!r} of run {id} has been answered, "
+                "has timed out or was cancelled."
+            )
+        if wait not in _declared(flow):
+            break
+        if await store.answer_early(id, wait, _encode(flow, wait, None, value)):
+            return
+    if wait in _declared(flow):
+        raise UsageError(
+            f"Wait {wait!r} of run {id} is not open: it has been answered, has timed out or was "
+            "cancelled."
+        )
+    names = [*_declared(flow), *(each.key for each in store.waits(run=id) if each.key)]
+    raise UsageError(f"Run {id} has no open wait {wait!r}. {suggest(wait, names)}")
+
+
+def _choose(waits: list[StoredWait], wanted: str, run: StoredRun) -> StoredWait | None:
+    for field in ("id", "key", "name"):
+        found = [wait for wait in waits if getattr(wait, field) == wanted]
+        if len(found) > 1:
+            ids = ", ".join(wait.id for wait in found[:5])
+            raise UsageError(
+                f"Run {run.id} has {len(found)} open waits with the {field} {wanted!r}. "
+                f"Answer one by its id: {ids}{', ...' if len(found) > 5 else '.'}"
+            )
+        if found:
+            return found[0]
+    return None
+
+
+def _declared(flow: Flow[Any]) -> dict[str, dict[str, Any]]:
+    """The type that each wait takes, by its name and then by the flow that it stands in."""
+    declared: dict[str, dict[str, Any]] = {}
+    for each in flow.definition.family():
+        for wait in each.model.walk():
+            if isinstance(wait, Wait):
+                hint = Any if wait.into is None else hint_at(each.state, wait.into)
+                declared.setdefault(wait.id, {})[each.model.name] = hint
+    return declared
+
+
+def _encode(flow: Flow[Any], name: str, within: str | None, value: Any) -> Wire:
+    hints = _declared(flow).get(name, {})
+    try:
+        for place, hint in hints.items():
+            if within in (None, place):
+                value = conform(value, hint)
+        return flow.codec.encode(value)
+    except ValueRefused as refusal:
+        raise UsageError(f"The answer does not fit wait {name!r}: {refusal}") from None

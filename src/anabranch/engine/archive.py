@@ -1,0 +1,98 @@
+"""Reads runs out of a store, with their flows if those are at hand."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from anabranch.authoring.flow import Flow
+from anabranch.contracts.store import Store, StoredRun
+from anabranch.engine.run import OpenWait, Run
+from anabranch.model.errors import UsageError, ValueRefused, suggest
+from anabranch.model.lifecycle import Change
+from anabranch.runtime.events import Event, Narrator
+from anabranch.runtime.failure import Failure
+from anabranch.runtime.replay import Replay
+from anabranch.state.changes import apply
+from anabranch.state.codec import Codec, Untyped
+from anabranch.state.wire import Wire
+
+
+class MissingFlow(UsageError):
+    """The request needs code that this engine was not given."""
+
+    def __init__(self, run: StoredRun, origin: str) -> None:
+        self.run, self.origin = run, origin
+        seen = f" It was defined in {shlex.quote(origin)}." if origin else ""
+        super().__init__(
+            f"Run {run.id} needs the flow {run.flow!r}. Pass it in Engine(flows=[...]).{seen}"
+        )
+
+
+class Archive:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.by_name: dict[str, Flow[Any]] = {}
+        self._by_digest: dict[str, Flow[Any]] = {}
+
+    def add(self, flow: Flow[Any]) -> None:
+        self.by_name[flow.name] = self._by_digest[flow.stored.digest] = flow
+
+    def flow(self, run: StoredRun) -> Flow[Any] | None:
+        """The very flow that the run started on, or else the latest of its name."""
+        return self._by_digest.get(run.digest) or self.by_name.get(run.flow)
+
+    def needed_flow(self, run: StoredRun) -> Flow[Any]:
+        if (flow := self.flow(run)) is None:
+            raise MissingFlow(run, self.store.flow(run.digest).origin)
+        return flow
+
+    def find(self, id: str) -> StoredRun:
+        if isinstance(id, str) and id.isprintable() and (run := self.store.run(id)):
+            return run
+        recent = [run.id for run in self.store.runs(limit=200)]
+        advice = suggest(id, recent) if recent else "The store has no runs."
+        raise UsageError(f"There is no run {id!r}. {advice.partition('Choose from')[0]}".strip())
+
+    def input(self, id: str) -> Wire:
+        return apply(None, next(self.store.records(id))[-1])
+
+    def decode(self, flow: Flow[Any] | None, wire: Wire) -> Any:
+        try:
+            return (flow.codec if flow else Untyped()).decode(wire)
+        except ValueRefused:  # the classes have changed, and the run should still be seen
+            return Untyped().decode(wire)
+
+    def waits(self, id: str, flow: Flow[Any] | None) -> list[OpenWait]:
+        return [
+            OpenWait(wait.id, wait.name, wait.key, self.decode(flow, wait.ask))
+            for wait in self.store.waits(run=id)
+        ]
+
+    def load(self, run: StoredRun, *, lazily: bool = False) -> Run[Any]:
+        flow = self.flow(run)
+
+        def details() -> tuple[Any, list[Change]]:
+            replay = Replay(self.store.records(run.id), Codec())
+            return self.decode(flow, replay.root.state.wire), replay.history
+
+        error = run.error and Failure.decode(run.error)
+        waits = self.waits(run.id, flow) if run.status in ("running", "parked") else []
+        return Run(
+            run.id, run.flow, run.status, run.attempt, run.outcome, error, waits,
+            details if lazily else details(),
+        )  # fmt: skip
+
+
+class Reader:
+    """Reads a run's events, going on each time from where it stopped."""
+
+    def __init__(self, archive: Archive, id: str, after: int) -> None:
+        flow = archive.flow(archive.find(id))
+        self._narrator = Narrator(lambda wire: archive.decode(flow, wire))
+        self._store, self._id, self._after, self._read = archive.store, id, after, 0
+
+    def __iter__(self) -> Iterator[Event]:
+        for record in self._store.records(self._id, self._read):
+            self._read += 1
+            if (event := self._narrator.tell(record)) and event.seq > self._after:
+                yield event

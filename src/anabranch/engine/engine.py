@@ -1,0 +1,282 @@
+"""The public object."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from contextlib import aclosing
+from typing import Any, Self, get_args
+
+from anabranch.authoring.base import S
+from anabranch.authoring.flow import Flow
+from anabranch.contracts.clock import Clock, SystemClock
+from anabranch.engine import answers
+from anabranch.engine.archive import Reader
+from anabranch.engine.bridge import Bridge
+from anabranch.engine.durable import Durable, DurableRun
+from anabranch.engine.handle import Events, Handle
+from anabranch.engine.run import Run, checked
+from anabranch.engine.runner import Request, Started
+from anabranch.engine.sync import Blocking
+from anabranch.engine.volatile import Volatile
+from anabranch.model.errors import UsageError, suggest
+from anabranch.model.lifecycle import Status
+from anabranch.model.retry import Duration
+from anabranch.runtime.events import Event
+from anabranch.runtime.host import Host
+from anabranch.stores.sqlite import SqliteStore, locate
+
+_DEFAULT: Any = object()
+_CLOSE_PATIENCE = 1.0
+
+
+def default_store() -> str:
+    return os.environ.get("ANABRANCH_STORE") or ".anabranch/"
+
+
+class Engine:
+    """Runs flows. Open it with `with` or `async with`.
+
+    `store` is a SQLite file or a folder for one. By default it is `$ANABRANCH_STORE`, or else
+    `.anabranch/`. With None there is no journal: that is fastest, but a run cannot wait for an
+    answer or be resumed. `flows` are those whose runs it can carry on. While it is open it fires
+    their timers, unless `timers` is False. `deps` reaches nodes as `ctx.deps`.
+
+    Closing it cancels nothing: unfinished runs stay in the store, ready to be resumed.
+    """
+
+    _runs: Durable | Volatile
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | None = _DEFAULT,
+        *,
+        flows: Iterable[Flow[Any]] = (),
+        deps: Any = None,
+        clock: Clock | None = None,
+        timers: bool = True,
+    ) -> None:
+        self._path = (
+            None if store is None else locate(default_store() if store is _DEFAULT else store)
+        )
+        self._flows, self._deps, self._timers = list(flows), deps, timers
+        self._clock = clock or SystemClock()
+        self._bridge = Bridge()
+        self.sync = Blocking(self, self._bridge)
+        """The same methods, blocking."""
+
+    # Opening and closing
+
+    async def __aenter__(self) -> Self:
+        self._must_be_closed()
+        await self._open()
+        self._bridge.loop = asyncio.get_running_loop()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await self._close()
+        finally:
+            self._bridge.stop()
+
+    def __enter__(self) -> Self:
+        self._must_be_closed()
+        self._bridge.start_thread()
+        try:
+            self._bridge.block(self._open())
+        except BaseException:
+            self._bridge.stop()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bridge.block(self._close())
+        self._bridge.stop()
+
+    def _must_be_closed(self) -> None:
+        if self._bridge.loop is not None:
+            raise UsageError("The engine is open already.")
+
+    async def _open(self) -> None:
+        self._host = host = Host(self._clock, self._deps)
+        if self._path is None:
+            self._runs = Volatile(host)
+            return
+        store = SqliteStore(self._path, host.threads, self._clock.now)
+        try:
+            await store.open()
+        except BaseException:
+            await host.close(_CLOSE_PATIENCE)
+            host.threads.close()
+            raise
+        self._runs = Durable(host, store, timers=self._timers)
+        for flow in self._flows:
+            self._runs.archive.add(flow)
+
+    async def _close(self) -> None:
+        await self._runs.close()
+        await self._host.close(_CLOSE_PATIENCE)
+        if isinstance(self._runs, Durable):
+            await self._runs.store.close()
+        self._host.threads.close()
+
+    def _durable(self, to: str) -> Durable:
+        if isinstance(self._runs, Volatile):
+            raise UsageError(f"An engine with no journal cannot {to}. Give it a store.")
+        return self._runs
+
+    # Running
+
+    async def run(
+        self,
+        flow: Flow[S],
+        state: S | Mapping[str, Any],
+        *,
+        id: str | None = None,
+        timeout: Duration | None = None,
+        check: bool = True,
+    ) -> Run[S]:
+        """Run a flow on a copy of `state`, until it has ended or needs an answer.
+
+        Raises RunError unless it completed or parked, or `check` is False. An `id` that exists
+        joins or resumes that run.
+        """
+        return checked(await self._bridge.call(self._run(Request(flow, state, id, timeout))), check)
+
+    async def _run(self, request: Request) -> Run[Any]:
+        if isinstance(self._runs, Volatile):
+            return await self._runs.run(request)
+        return await (await self._runs.start(request, stored=False)).settled()
+
+    async def start(
+        self,
+        flow: Flow[S],
+        state: S | Mapping[str, Any],
+        *,
+        id: str | None = None,
+        timeout: Duration | None = None,
+        check: bool = True,
+    ) -> Handle[S]:
+        """Like `run`, but it returns as soon as the run is stored."""
+
+        async def start(request: Request) -> Started:
+            if isinstance(self._runs, Volatile):
+                return self._runs.start(request)
+            return await self._runs.start(request, stored=True)
+
+        started = await self._bridge.call(start(Request(flow, state, id, timeout)))
+        return Handle(self._bridge, started, check)
+
+    async def resume(self, id: str, *, check: bool = True, block: bool = True) -> Run[Any]:
+        """Go on with an interrupted run, or start a new attempt at one that did not complete."""
+
+        async def resume() -> Run[Any]:
+            runs = self._durable("resume a run")
+            return await self._result(await runs.resume(runs.archive.find(id)), block)
+
+        return checked(await self._bridge.call(resume()), check and block)
+
+    async def _result(self, started: DurableRun, block: bool) -> Run[Any]:
+        if block:
+            return await started.settled()
+        await started.stored()
+        return await self._get(started.id)
+
+    async def signal(
+        self, id: str, wait: str, value: Any = None, *, block: bool = True, check: bool = True
+    ) -> Run[Any]:
+        """Answer a wait, given by its id, its key, or its name if that is the only one open.
+
+        Unless `block` is False, it then waits as `run` does.
+        """
+
+        async def signal() -> Run[Any]:
+            runs = self._durable("take an answer")
+            await runs.stored(id)
+            await answers.answer(runs.archive, id, wait, value, self._clock.now())
+            return await self._result(await runs.nudge(id), block)
+
+        return checked(await self._bridge.call(signal()), check and block)
+
+    async def correlate(
+        self, key: str, value: Any = None, *, block: bool = True, check: bool = True
+    ) -> Run[Any]:
+        """Answer the one open wait that has this key, whatever its run."""
+
+        async def find() -> tuple[str, str]:
+            wait = answers.correlate(self._durable("take an answer").archive, key)
+            return wait.run, wait.id
+
+        return await self.signal(*await self._bridge.call(find()), value, block=block, check=check)
+
+    async def cancel(self, id: str) -> Run[Any]:
+        """Cancel a run, whichever process owns it.
+
+        A run that nobody owns is cleaned up here. For any other this waits up to two seconds,
+        and then returns the run as it stands.
+        """
+
+        async def cancel() -> Run[Any]:
+            return await self._runs.cancel(id)
+
+        return await self._bridge.call(cancel())
+
+    async def recover(self) -> list[Handle[Any]]:
+        """Go on with every run of this engine's flows whose process stopped or died."""
+
+        async def recover() -> list[DurableRun]:
+            return await self._durable("recover runs").recover()
+
+        return [Handle(self._bridge, each, False) for each in await self._bridge.call(recover())]
+
+    # Looking
+
+    async def get(self, id: str) -> Run[Any]:
+        return await self._bridge.call(self._get(id))
+
+    async def _get(self, id: str) -> Run[Any]:
+        if isinstance(self._runs, Volatile):
+            return self._runs.find(id).now()
+        return self._runs.archive.load(self._runs.archive.find(id))
+
+    async def runs(
+        self,
+        *,
+        status: Status | Collection[Status] | None = None,
+        flow: Flow[Any] | str | None = None,
+        limit: int | None = None,
+        before: str | None = None,
+    ) -> list[Run[Any]]:
+        """Runs, newest first. For the next page, give the last id as `before`."""
+        statuses = [status] if isinstance(status, str) else list(status or ())
+        for each in set(statuses) - set(get_args(Status)):
+            raise UsageError(f"There is no status {each!r}. {suggest(each, get_args(Status))}")
+        name = flow.name if isinstance(flow, Flow) else flow
+
+        async def runs() -> list[Run[Any]]:
+            archive = self._durable("list runs").archive
+            most = -1 if limit is None else limit
+            stored = archive.store.runs(status=statuses, flow=name, before=before, limit=most)
+            return [archive.load(each, lazily=True) for each in stored]
+
+        return await self._bridge.call(runs())
+
+    def events(self, id: str, *, after: int = 0) -> Events:
+        """A run's events with a `seq` past `after`: await the list, or follow with `async for`."""
+
+        async def so_far() -> list[Event]:
+            if isinstance(self._runs, Volatile):
+                return [event for event in self._runs.find(id).told if event.seq > after]
+            return list(Reader(self._runs.archive, id, after))
+
+        async def follow() -> AsyncIterator[Event]:
+            runs = self._runs
+            started = (
+                runs.find(id)
+                if isinstance(runs, Volatile)
+                else DurableRun(runs, id, None, drives=False)
+            )
+            async with aclosing(started.events(after)) as events:
+                async for event in events:
+                    yield event
+
+        return Events(self._bridge, so_far, follow)

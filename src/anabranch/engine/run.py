@@ -1,0 +1,82 @@
+"""A run, as callers see it."""
+
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from anabranch.model.errors import AnabranchError
+from anabranch.model.lifecycle import Change, Status
+from anabranch.runtime.failure import Failure
+
+S = TypeVar("S", covariant=True)
+
+
+class OpenWait(NamedTuple):
+    """A question that waits for an answer. `ask` is the value to show to whoever gives it."""
+
+    id: str
+    name: str
+    key: str | None
+    ask: Any
+
+
+class Run(Generic[S]):
+    """How a run stood when this was made. `outcome` is the name of the terminal that it reached."""
+
+    __slots__ = ("_details", "attempt", "error", "flow", "id", "outcome", "status", "waits")
+
+    def __init__(
+        self,
+        id: str,
+        flow: str,
+        status: Status,
+        attempt: int,
+        outcome: str | None,
+        error: Failure | None,
+        waits: list[OpenWait],
+        details: tuple[S, list[Change]] | Callable[[], tuple[S, list[Change]]],
+    ) -> None:
+        self.id, self.flow, self.status, self.attempt = id, flow, status, attempt
+        self.outcome, self.error, self.waits, self._details = outcome, error, waits, details
+
+    def _loaded(self) -> tuple[S, list[Change]]:
+        if callable(self._details):  # a listing should not read every journal
+            self._details = self._details()
+        return self._details
+
+    @property
+    def state(self) -> S:
+        """The last committed state. Without the flow at hand, records come as dicts."""
+        return self._loaded()[0]
+
+    @property
+    def history(self) -> list[Change]:
+        """Each status that it has had, and when."""
+        return self._loaded()[1]
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self.flow}: {self.status}>"
+
+
+class RunError(AnabranchError):
+    """A run failed, was cancelled or timed out. `run` says how it stands."""
+
+    def __init__(self, run: Run[Any]) -> None:
+        super().__init__(run)
+        self.run = run
+        if run.error is not None:
+            self.__cause__ = run.error.__cause__
+            if self.__cause__ is None and run.error.traceback:
+                self.add_note(run.error.traceback.rstrip())
+            if run.error.cause is not None:
+                self.add_note(f"It was dealing with {run.error.cause}")
+
+    def __str__(self) -> str:
+        run = self.run
+        how = {"cancelled": "was cancelled", "timed_out": "timed out"}.get(run.status, "failed")
+        return f"Run {run.id} of {run.flow!r} {how}{f': {run.error}' if run.error else '.'}"
+
+
+def checked(run: Run[S], check: bool) -> Run[S]:
+    if check and run.status in ("failed", "cancelled", "timed_out"):
+        raise RunError(run)
+    return run

@@ -1,0 +1,85 @@
+"""What the engine's two ways of running, with a journal and without, have in common."""
+
+import os
+import time
+from collections.abc import AsyncIterator
+from typing import Any, Protocol
+
+from anabranch.authoring.flow import Flow
+from anabranch.engine.run import OpenWait, Run
+from anabranch.model.errors import UsageError, ValueRefused
+from anabranch.model.retry import Duration, seconds
+from anabranch.model.validate import is_duration
+from anabranch.runtime.events import Event
+from anabranch.runtime.execution import Execution
+from anabranch.state.conform import conform
+from anabranch.state.hints import name_of
+from anabranch.state.wire import Wire, same
+
+CANCEL_PATIENCE = 2.0
+"""Seconds that `cancel` waits for a run that is being worked on to clean up and end."""
+
+_MAX_ID = 200
+
+
+class Request:
+    """The arguments of `run` or `start`, checked."""
+
+    __slots__ = ("flow", "given_id", "id", "timeout", "wire")
+
+    def __init__(self, flow: Flow[Any], state: Any, id: str | None, timeout: Duration | None):
+        if not isinstance(flow, Flow):
+            raise UsageError(f"Expected a Flow to run, got {flow!r:.60}.")
+        self.flow, self.given_id = flow, id is not None
+        if id is None:
+            # Ids that grow with time keep a store's index compact.
+            id = f"{int(time.time()):08x}{os.urandom(6).hex()}"
+        elif not (isinstance(id, str) and 0 < len(id) <= _MAX_ID and id.isprintable()):
+            raise UsageError(
+                f"A run's id must be 1 to {_MAX_ID} printable characters, not {id!r:.60}."
+            )
+        self.id, self.timeout = id, None if timeout is None else seconds(timeout)
+        if timeout is not None and not is_duration(self.timeout):
+            raise UsageError(f"timeout must be more than zero seconds, not {timeout!r}.")
+        try:
+            self.wire = flow.codec.encode(conform(state, flow.state))
+        except ValueRefused as refusal:
+            raise UsageError(f"The input does not fit {name_of(flow.state)}: {refusal}") from None
+
+    def must_repeat(self, flow: str, wire: Wire) -> None:
+        """Running an id again is the same request, or a mistake."""
+        if flow != self.flow.name or not _equal(wire, self.wire):
+            what = f"flow, {flow!r}" if flow != self.flow.name else "input"
+            raise UsageError(
+                f"Run {self.id} exists, with another {what}. Resume it, or choose a new id."
+            )
+
+
+def _equal(a: Wire, b: Wire) -> bool:
+    """Like `same`, but for the order of keys, which JSON from a caller need not keep."""
+    if type(a) is dict and type(b) is dict:
+        return a.keys() == b.keys() and all(_equal(value, b[key]) for key, value in a.items())
+    if type(a) is list and type(b) is list:
+        return len(a) == len(b) and all(map(_equal, a, b))
+    return same(a, b)
+
+
+def run_of(execution: Execution, waits: list[OpenWait]) -> Run[Any]:
+    """For an execution that has ended or left memory, whose state is free to be given away."""
+    details = (execution.root.state.loosen(), execution.history)
+    return Run(
+        execution.id, execution.plan.name, execution.status, execution.attempt,
+        execution.outcome, execution.error, waits, details,
+    )  # fmt: skip
+
+
+class Started(Protocol):
+    """A run that goes on by itself."""
+
+    id: str
+
+    async def settled(self) -> Run[Any]:
+        """Wait until it has ended or needs an answer."""
+
+    def events(self, after: int = 0) -> AsyncIterator[Event]:
+        """Its events, until it has ended or needs an answer."""

@@ -1,0 +1,1 @@
+"""Flows in other forms."""
