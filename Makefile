@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: setup demo test lint bench
+
+setup: .venv/.dev
+
+demo: .venv/.examples
+	$(BIN)/anabranch run examples/images/flow.py --input '{"outage": 0.5}'
+
+test: .venv/.dev
+	$(BIN)/python -m pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv-bench/.peers
+	.venv-bench/bin/python benchmarks/compare.py $(ONLY)
+
+.venv/.examples .venv/.dev: .venv/.%: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python $(PIP) --editable '.[$*]'
+	@touch $@
+
+# The peers have an environment of their own, so that nothing else can come to depend on them.
+.venv-bench/.peers: pyproject.toml constraints.txt benchmarks/requirements.txt
+	test -x .venv-bench/bin/python || $(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python $(PIP) --editable . --requirement benchmarks/requirements.txt
+	@touch $@

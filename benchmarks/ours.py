@@ -1,0 +1,86 @@
+"""The workloads on Anabranch, with its default settings."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+from workloads import Bench
+
+from anabranch import Engine, Flow, Scatter, node
+
+
+@dataclass
+class Count:
+    x: int = 0
+    blob: str = ""
+
+
+@dataclass
+class Items:
+    items: list[int]
+    out: list[int] = field(default_factory=list)
+
+
+async def async_step(state: Any) -> None:
+    state.x += 1
+
+
+def sync_step(state: Any) -> None:
+    state.x += 1
+
+
+async def async_work(item: int) -> int:
+    return item + 1
+
+
+def sync_work(item: int) -> int:
+    return item + 1
+
+
+def _models() -> tuple[Any, Any]:
+    from pydantic import BaseModel
+
+    class Count(BaseModel):
+        x: int = 0
+        blob: str = ""
+
+    class Items(BaseModel):
+        items: list[int]
+        out: list[int] = []
+
+    return Count, Items
+
+
+def _prepare(b: Bench, *, sync: bool, pydantic: bool) -> tuple[Flow[Any], Any]:
+    count, items = _models() if pydantic else (Count, Items)
+    if b.fanout:
+        scatter = Scatter("items", sync_work if sync else async_work, into="out")
+        return Flow("fanout", items, [scatter]), items(items=list(range(b.n)))
+    step = node(sync_step) if sync else node(async_step)
+    return Flow("chain", count, [step.named(f"s{i}") for i in range(b.steps)]), count(blob=b.blob())
+
+
+async def anabranch(b: Bench, *, sync: bool = False, pydantic: bool = False) -> None:
+    flow, start = _prepare(b, sync=sync, pydantic=pydantic)
+    async with Engine(b.db if b.durable else None, flows=[flow]) as engine:
+        with b.timed() as out:
+            if b.fanout:
+                out += (await engine.run(flow, start)).state.out
+            elif b.workload == "durable_runs":
+                runs = await asyncio.gather(*(engine.run(flow, start) for _ in b.runs))
+                out += [run.state.x for run in runs]
+            else:
+                out += [(await engine.run(flow, start)).state.x for _ in b.runs]
+
+
+def blocking(b: Bench) -> None:
+    """Sync nodes through `engine.sync`: a program with no async code at all."""
+    flow, start = _prepare(b, sync=True, pydantic=False)
+    with Engine(b.db if b.durable else None, flows=[flow]) as engine, b.timed() as out:
+        if b.fanout:
+            out += engine.sync.run(flow, start).state.out
+        elif b.workload == "durable_runs":
+            handles = [engine.sync.start(flow, start) for _ in b.runs]
+            out += [handle.result().state.x for handle in handles]
+        else:
+            out += [engine.sync.run(flow, start).state.x for _ in b.runs]
