@@ -1,1 +1,23 @@
 """The command line."""
+
+import signal
+from collections.abc import Sequence
+
+from anabranch.cli.exits import BAD_USAGE, interrupted_by
+from anabranch.cli.output import standard_streams
+from anabranch.cli.parser import parse
+from anabranch.model.errors import AnabranchError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Carry out a command, and return the exit status."""
+    args = parse(argv)
+    exclusive = args.json or args.command == "graph"
+    with standard_streams(exclusive=exclusive, restore=argv is not None) as streams:
+        try:
+            return int(args.carry_out(args, streams))
+        except AnabranchError as error:
+            streams.err.write(str(error))
+            return BAD_USAGE
+        except KeyboardInterrupt:
+            return interrupted_by(signal.SIGINT)

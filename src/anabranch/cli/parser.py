@@ -1,0 +1,87 @@
+"""The commands and their options."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
+
+from anabranch.cli import flows, looking, running
+from anabranch.model.lifecycle import Status
+
+_FLOW = "file.py[:name], module[:name], or the name of a flow in the app"
+_EXITS = (
+    "Exit status: 0 completed; 1 failed, cancelled or timed out; 2 bad usage or input; 3 parked."
+)
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="anabranch", description="Run flows, and look after their runs.", epilog=_EXITS
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    _add_shared(parser, "app")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+
+    def command(function: Callable[..., int], **operands: str) -> argparse.ArgumentParser:
+        about = function.__doc__
+        sub = commands.add_parser(function.__name__, help=about, description=about)
+        sub.set_defaults(carry_out=function)
+        for name, help in operands.items():
+            sub.add_argument(name, metavar=name.upper(), help=help)
+        _add_shared(sub, "more_app")
+        return sub
+
+    run = command(running.run, flow=_FLOW)
+    run.add_argument(
+        "--input", default="{}", metavar="JSON|FILE|-",
+        help="the state: JSON, a file of it, - for standard input, or a folder for its first Path",
+    )  # fmt: skip
+    run.add_argument("--id", help="the run's id; if it exists, that run is joined or resumed")
+    run.add_argument("--timeout", type=float, metavar="SECONDS", help="a limit for each attempt")
+    command(running.resume, id="the run")
+    command(running.signal, id="the run", wait="its name, key or id", value="JSON, or plain text")
+    command(running.cancel, id="the run")
+    runs = command(looking.runs)
+    runs.add_argument("--status", action="append", choices=get_args(Status), help="only these")
+    runs.add_argument("--flow", metavar="NAME", help="only this flow's")
+    runs.add_argument("--limit", type=_count, default=20, metavar="N", help="20 by default")
+    command(looking.show, id="the run")
+    command(flows.check, flow=_FLOW)
+    graph = command(flows.graph, flow=_FLOW)
+    graph.add_argument("--format", choices=("mermaid", "dot"), default="mermaid")
+
+    args = parser.parse_args(argv, argparse.Namespace(store=None, json=False, app=[], more_app=[]))
+    if args.command is None:
+        parser.exit(2, parser.format_help())
+    args.app += args.more_app
+    return args
+
+
+def _add_shared(parser: argparse.ArgumentParser, app: str) -> None:
+    """What a subcommand parses replaces what came before it: so no defaults, and a second list."""
+    group = parser.add_argument_group(
+        "options of every command", argument_default=argparse.SUPPRESS
+    )
+    group.add_argument(
+        "--store",
+        metavar="PATH",
+        help="a SQLite file or its folder ($ANABRANCH_STORE, .anabranch/)",
+    )
+    group.add_argument(
+        "--app", action="append", dest=app, metavar="FILE|MODULE",
+        help="code that holds flows; may be repeated",
+    )  # fmt: skip
+    group.add_argument("--json", action="store_true", help="print the result as JSON, alone")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**62:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, got {text!r}")
+    return int(text)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version  # slow, so not for every command
+
+        print(f"anabranch {version('anabranch')}")
+        parser.exit()

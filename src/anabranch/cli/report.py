@@ -1,0 +1,137 @@
+"""How a run stands, and what to do about it."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from anabranch.authoring.flow import Flow
+from anabranch.cli.output import Line, clip
+from anabranch.cli.session import Session
+from anabranch.engine.run import Run
+from anabranch.formats.plain import plain
+from anabranch.model.graph import DONE, Wait
+from anabranch.runtime.failure import Failure
+from anabranch.state import hints
+
+STYLES = {
+    "completed": "green",
+    "failed": "red",
+    "timed_out": "red",
+    "cancelled": "yellow",
+    "parked": "yellow",
+    "running": "cyan",
+}
+_MOST_FIELDS, _MOST_WAITS, _WIDTH, _ASK_WIDTH = 30, 10, 100, 2000
+
+
+def as_json(run: Run[Any]) -> dict[str, Any]:
+    return {
+        "id": run.id,
+        "status": run.status,
+        "outcome": run.outcome,
+        "state": plain(run.state),
+        "error": _error(run.error),
+        "waits": [plain(wait._asdict()) for wait in run.waits],
+    }
+
+
+def _error(error: Failure | None) -> dict[str, Any] | None:
+    if error is None:
+        return None
+    return {**error.summary(), "traceback": error.traceback, "cause": _error(error.cause)}
+
+
+def tell(session: Session, run: Run[Any], *, with_state: bool = True) -> None:
+    """The result goes to standard output, and what went wrong to standard error."""
+    if session.json:
+        session.out.write_json(as_json(run))
+    else:
+        session.out.write(headline(session, run), *(state(run) if with_state else ()))
+    asks = run.status == "parked" and not session.json
+    (session.out if asks else session.err).write(*failure(run), *advice(session, run))
+
+
+def headline(session: Session, run: Run[Any]) -> Line:
+    said = {"cancelled": "was cancelled", "timed_out": "timed out"}.get(run.status, run.status)
+    if run.status in ("pending", "running", "parked"):
+        said = "was interrupted" if session.is_interrupted(run) else f"is {run.status}"
+    outcome = "" if run.outcome in (None, DONE) else f" at {run.outcome!r}"
+    attempt = f" in attempt {run.attempt}" if run.attempt > 1 else ""
+    style = f"bold {STYLES.get(run.status, '')}"
+    return [(f"Run {run.id} of {run.flow!r} ", ""), (said, style), (f"{outcome}{attempt}.", "")]
+
+
+def state(run: Run[Any]) -> Iterator[Line]:
+    """A line for each field, cut short."""
+    data = plain(run.state)
+    if not isinstance(data, dict):
+        yield f"  {_brief(data, _WIDTH)}"
+        return
+    for name, value in islice(data.items(), _MOST_FIELDS):
+        yield [(f"  {clip(name, 40)}: ", "dim"), (_brief(value, _WIDTH), "")]
+    if len(data) > _MOST_FIELDS:
+        yield f"  … {len(data) - _MOST_FIELDS:,} more; --json prints all"
+
+
+def _brief(value: Any, width: int) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    if len(text) <= width or not isinstance(value, str | list | dict):
+        return clip(text, width)
+    unit = "character" if isinstance(value, str) else "item" if isinstance(value, list) else "key"
+    size = f" ({len(value):,} {unit}{'s' * (len(value) != 1)})"
+    return clip(text, width - len(size)) + size
+
+
+def failure(run: Run[Any]) -> Iterator[Line]:
+    error, opening = run.error, "Failed"
+    while error is not None:
+        yield ""
+        yield [(f"{opening} at {error.address}:" if error.address else f"{opening}:", "bold red")]
+        yield error.traceback.rstrip() or f"{error.type}: {error.message}"
+        error, opening = error.cause, "It was dealing with a failure"
+
+
+def advice(session: Session, run: Run[Any]) -> Iterator[Line]:
+    """What the run asks, and the commands that carry it on."""
+    if run.waits:
+        yield from _questions(session, run)
+    if run.status in ("failed", "timed_out") or session.is_interrupted(run):
+        opening = "Carry on from its last committed step with:"
+    elif run.status == "parked" and not run.waits:
+        opening = "It goes on when an engine that has its flow is open. To wait for that here:"
+    else:
+        return
+    yield from ("", opening, f"  {session.command('resume', run.id, app=session.sources(run))}")
+
+
+def _questions(session: Session, run: Run[Any]) -> Iterator[Line]:
+    uses = Counter(word for wait in run.waits for word in {wait.name, wait.key})
+    app, flow = session.sources(run), session.app.named(run.flow)
+    for wait in run.waits[:_MOST_WAITS]:
+        words = (word for word in (wait.name, wait.key) if word and word.isprintable())
+        word = next((word for word in words if uses[word] == 1), wait.id)
+        asks = "" if wait.ask is None else f" asks: {_brief(plain(wait.ask), _ASK_WIDTH)}"
+        takes = _takes(flow, wait.name)
+        yield ""
+        yield [(f"Wait {wait.name!r}", "bold"), (asks or " is open.", "")]
+        yield f"Answer it with this, where VALUE is {takes}:" if takes else "Answer it with:"
+        yield f"  {session.command('signal', run.id, word, 'VALUE' if takes else 'null', app=app)}"
+    if run.waits[_MOST_WAITS:]:
+        yield ""
+        yield f"{len(run.waits) - _MOST_WAITS:,} more are open. List them all with:"
+        yield f"  {session.command('show', run.id)} --json"
+
+
+def _takes(flow: Flow[Any] | None, name: str) -> str | None:
+    """What an answer has to be, in words. None if the wait keeps no answer."""
+    kinds = {
+        None if wait.into is None else hints.name_of(hints.hint_at(each.state, wait.into))
+        for each in (flow.definition.family() if flow else ())
+        for wait in each.model.walk()
+        if isinstance(wait, Wait) and wait.id == name
+    }
+    kind = kinds.pop() if len(kinds) == 1 else "Any"
+    words = {"Any": "JSON or text", "bool": "true or false", "str": "text"}
+    return kind and words.get(kind, f"JSON for {kind}")

@@ -1,0 +1,90 @@
+"""What a command has at hand while it works on a store."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import sys
+import time
+from argparse import Namespace
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from anabranch.cli.app import App
+from anabranch.cli.output import Streams
+from anabranch.contracts.store import Store, StoredRun
+from anabranch.engine.engine import Engine, default_store
+from anabranch.engine.run import Run
+from anabranch.model.errors import StoreError
+from anabranch.runtime.threads import Threads
+from anabranch.stores.sqlite import SqliteStore, locate
+
+
+class Session:
+    engine: Engine
+    _store: Store
+
+    def __init__(self, args: Namespace, streams: Streams, app: App) -> None:
+        self.out, self.err, self.app = streams.out, streams.err, app
+        self.json: bool = args.json
+        self.named_store: str | None = args.store
+        if args.store is None:
+            self.named_store = os.environ.get("ANABRANCH_STORE") or None
+        self.path = locate(default_store() if args.store is None else args.store)
+        self.carry_on: str | None = None
+        """The command that goes on with the run, once this one has begun to work on it."""
+
+    @property
+    def has_store(self) -> bool:
+        return os.path.isfile(self.path) and os.path.getsize(self.path) > 0
+
+    @asynccontextmanager
+    async def open(self, *, create: bool = False) -> AsyncIterator[Engine]:
+        if not (create or self.has_store):
+            raise StoreError(f"There is no store at {self.path}. Name another with --store.")
+        # No timers: a short command must not start on other runs' work and then drop it.
+        async with Engine(self.path, flows=self.app.flows, timers=False) as self.engine:
+            # For reading only, which needs no opening: it knows things that a Run does not say.
+            self._store = SqliteStore(self.path, Threads(asyncio.get_running_loop()), time.time)
+            yield self.engine
+
+    def stored(self, id: str) -> StoredRun:
+        run = self._store.run(id)
+        assert run is not None
+        return run
+
+    def is_interrupted(self, run: Run[Any]) -> bool:
+        """Whether it counts as running, but its process has stopped or died."""
+        return run.status == "running" and self._store.is_free(self.stored(run.id))
+
+    def sources(self, run: Run[Any]) -> list[str]:
+        """What `--app` has to name for a run. What the store says is only ever shown."""
+        if self.app.named(run.flow):
+            return self.app.sources
+        origin = Path(self._store.flow(self.stored(run.id).digest).origin or "FILE")
+        here = Path.cwd()
+        return [str(origin.relative_to(here) if origin.is_relative_to(here) else origin)]
+
+    def command(self, name: str, *operands: str, app: Sequence[str] = ()) -> str:
+        """A command on this store, quoted for a shell."""
+        options = [("--app", source) for source in app]
+        options += [("--store", self.named_store)] if self.named_store else []
+        words = [
+            word
+            for option, value in options
+            for word in ([f"{option}={value}"] if value.startswith("-") else [option, value])
+        ]
+        dashed = any(operand.startswith("-") for operand in operands)
+        words = [*words, "--", *operands] if dashed else [*operands, *words]
+        return shlex.join([*_program(), name, *words])
+
+
+def _program() -> list[str]:
+    """How to start this program again: its environment need not be active."""
+    script = sys.argv[0]
+    if Path(script).stem != "anabranch":
+        return [sys.executable, "-m", "anabranch"]
+    found = shutil.which("anabranch")
+    return ["anabranch" if found and Path(found).resolve() == Path(script).resolve() else script]
