@@ -127,8 +127,21 @@ class Topology:
     def nearest(self, start: str) -> list[str]:
         """The gathers ahead of a placement that no other one comes before."""
         ahead = self.ahead.get(start, set())
-        found = reachable([start], self.edges, lambda id: id not in ahead and bool(self.ahead[id]))
-        return sorted(found & ahead)
+
+        def passes(id: str) -> bool:
+            return id not in ahead and not ahead.isdisjoint(self.ahead.get(id, ()))
+
+        return sorted(reachable([start], self.edges, passes) & ahead)
+
+    def beyond(self, gather: str) -> set[str]:
+        """What a gather leads to before its round starts anew."""
+        return reachable([gather], self.edges, lambda id: id != self.owners[gather])
+
+    @cached_property
+    def widened(self) -> set[str]:
+        """The gathers that one branch can send several strands to, through an open split."""
+        splits = [id for id, each in self.placements.items() if isinstance(each, Split)]
+        return {gather for id in splits if not self.is_closed(id) for gather in self.ahead[id]}
 
     def is_closed(self, split: str) -> bool:
         """Whether at most one strand of the split can go on to a gather around it.

@@ -21,6 +21,7 @@ MAX_DEPTH = 1000
 """How many strands may enclose an embedded flow."""
 
 _SHALLOW = 16
+_WHOLE = {"": ""}
 
 
 async def run_flow(strand: Strand, plan: Plan) -> Terminal:
@@ -39,13 +40,17 @@ async def _with_pre(strand: Strand, plan: Plan) -> Step[Any]:
     attempt = strand.run.attempt
     strand.woken = False
     if plan.pre is not None and strand.facts.get("prepared") != attempt:
+        if (stored := strand.noted_for_attempt(PRE)) is not None:
+            raise strand.revive(stored)
         pre = strand.child(attempt, placement=PRE)
         pre.enter(plan.pre)
         try:
             await walk(pre)
         except Stopped:
             pass  # the walk below stops too, once it has cleaned up what an earlier attempt began
-        except Failure:
+        except Failure as failure:
+            # Once the phase is closed, only this keeps a resume from running it again.
+            strand.note_for_attempt(PRE, strand.keep(failure))
             strand.close(pre)
             raise
         strand.close(pre)
@@ -81,7 +86,7 @@ async def run(strand: Strand, step: Step[Embedded]) -> Step[Any]:
         strand.note("flow", name)
     start = None
     if strand.find(None) is None:
-        if "" in placement.inputs:
+        if placement.inputs == _WHOLE:
             start = State(codec, strand.state.settled())
         else:
             start = isolated(strand, plan, mapped(codec, strand.working(), placement.inputs))
@@ -92,13 +97,17 @@ async def run(strand: Strand, step: Step[Embedded]) -> Step[Any]:
         if terminal.failed:
             raise FailedEnd(f"flow {name!r} ended at {port!r}")
         port = DONE
-    if "" in placement.outputs:
+    if placement.outputs == _WHOLE:
         strand.state.settled()
         return strand.advance(port, strand.replace(child.state.settled()))
-    state = strand.working()
-    for path, value in mapped(codec, child.state.loosen(), placement.outputs).items():
+    values = mapped(codec, child.state.loosen(), placement.outputs)
+    replaces = "" in values
+    state = values.pop("") if replaces else strand.working()
+    for path, value in values.items():
         paths.write(state, path, value)
-    return strand.advance(port, strand.changes())
+    return strand.advance(
+        port, strand.replace(codec.encode(state)) if replaces else strand.changes()
+    )
 
 
 def _choose(strand: Strand, placement: Embedded) -> str:

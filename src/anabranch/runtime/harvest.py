@@ -1,6 +1,7 @@
 """The results of a scatter: logged as they come, and gathered in source order."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from anabranch.model.graph import DONE, FAILED, Scatter
@@ -22,8 +23,8 @@ class Harvest:
         self._values: list[Any] = [None] * len(items) if self._scatter.into else []
         self._failures: dict[int, dict[str, Any]] = {}
         self._left = len(items)
-        self.broken = False
-        """The strategy has raised, which is no fault of an item's."""
+        self.broken: BaseException | None = None
+        """What the strategy has raised, which is no fault of an item's."""
         self._strategy = None
         if self._scatter.strategy is not None:
             self._strategy = step.plan.definition.strategies[self._scatter.strategy]
@@ -45,7 +46,9 @@ class Harvest:
         port, value, failure = stored
         if failure is not None:
             self._failures[index] = Failure.decode(failure).summary()
-        self._take(index, port, self._codec.decode(value))
+        value = self._codec.decode(value)
+        with suppress(Exception, SystemExit):  # `broken` keeps it
+            self._take(index, port, value)
         return True
 
     def add(self, index: int, port: str, value: Any) -> None:
@@ -77,7 +80,7 @@ class Harvest:
 
     def _fold(self) -> None:
         assert self._strategy is not None
-        while not self.broken and (early := self._early.get(self._folded)) is not None:
+        while self.broken is None and (early := self._early.get(self._folded)) is not None:
             if isinstance(early, int):
                 assert self._journal is not None
                 if early >= self._journal.stored:
@@ -87,10 +90,12 @@ class Harvest:
             index, self._folded = self._folded, self._folded + 1
             del self._early[index]
             if index not in self._failures:
-                self.broken = True
-                item = self._codec.copy(self._items[index])
-                self._strategy.fold(self._accumulator, Result(index, item, *early))
-                self.broken = False
+                try:
+                    item = self._codec.copy(self._items[index])
+                    self._strategy.fold(self._accumulator, Result(index, item, *early))
+                except (Exception, SystemExit) as error:
+                    self.broken = error
+                    raise
 
     async def gather(self) -> tuple[str, list[Change]]:
         """Put the results and the failures into the state. Returns the port, and the changes."""

@@ -1,18 +1,17 @@
-"""The parts of a round: its splits, its strands and its gathers."""
+"""The parts of a round: its splits, its strands, and its gathers with their policies."""
 
 import hashlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from anabranch.model.errors import QuorumNotMet
-from anabranch.model.graph import Gather, Split
+from anabranch.model.graph import MERGE_RULES, Gather, Split
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
 from anabranch.state.changes import ABSENT, at
 from anabranch.state.codec import Codec
-from anabranch.state.merge import Stretch, dotted
-from anabranch.state.wire import UNSET
+from anabranch.state.merge import Rule, Stretch, dotted, is_bookkeeping
 
 
 def shorten(key: str) -> str:
@@ -23,24 +22,40 @@ def shorten(key: str) -> str:
 class Fork:
     """One visit of a split."""
 
-    def __init__(self, step: Step[Split], origin: "Leg | None", deadline: float | None) -> None:
-        self.step, self.origin, self.deadline = step, origin, deadline
+    deadline: float | None = None
+
+    def __init__(self, step: Step[Split], origin: "Leg | None") -> None:
+        self.step, self.split, self.origin = step, step.placement, origin
         self.key = "" if origin is None else shorten(f"{origin.key}/{step.id}/")
         self.ranks = {branch: rank for rank, branch in enumerate(step.routes)}
         self.arrived: dict[str, Leg] = {}
-        self.lacking = {branch: set(needs) for branch, needs in step.placement.needs.items()}
-        self.dependants: dict[str, list[str]] = {}
+        self.hopeless: set[str] = set()
+        """The branches that can no longer arrive."""
+        self.lacking = {branch: set(needs) for branch, needs in self.split.needs.items() if needs}
+        """The branches that have yet to start, and what each waits for."""
+        self._dependants: dict[str, list[str]] = {}
         for branch, needs in self.lacking.items():
             for needed in needs:
-                self.dependants.setdefault(needed, []).append(branch)
+                self._dependants.setdefault(needed, []).append(branch)
 
     def unblocked(self, branch: str, leg: "Leg") -> list[str]:
         """The branches that can start, now that this one has arrived."""
         self.arrived[branch] = leg
-        waiting = self.dependants.pop(branch, [])
-        for each in waiting:
+        ready = []
+        for each in self._dependants.pop(branch, ()):
             self.lacking[each].remove(branch)
-        return [each for each in waiting if not self.lacking[each]]
+            if not self.lacking[each]:
+                del self.lacking[each]
+                ready.append(each)
+        return ready
+
+    def give_up(self, branch: str) -> None:
+        """It will not arrive, so neither will those that need it."""
+        pending = [branch] if branch in self.ranks else []
+        for each in pending:
+            if each not in self.hopeless:
+                self.hopeless.add(each)
+                pending += self._dependants.get(each, ())
 
 
 class Leg(Stretch):
@@ -54,14 +69,16 @@ class Leg(Stretch):
 
     def __init__(
         self, key: str, name: str, rank: tuple[int, ...], parents: Sequence["Leg"],
-        forks: dict[str, tuple[Fork, str]], first: Step[Any], *, gathered: bool,
+        forks: dict[str, tuple[Fork, str]], *, gathered: bool,
     ) -> None:  # fmt: skip
         super().__init__(name, rank, parents)
-        self.key, self.first = key, first
+        self.key = key
         self.forks = forks
         """The visit of each split that it came through, and the branch it took."""
         self.gathered = gathered
         """Whether it, or a leg before it, began at a gather."""
+        self.rules = rules_of(parents)
+        """What the gathers before it settled must be settled again by each later merge."""
 
     def within(self) -> list[Fork]:
         """The forks whose gather it has yet to pass, outermost first."""
@@ -71,57 +88,124 @@ class Leg(Stretch):
         return self.forks.get(split or "", (None, self.name))
 
 
+def rules_of(legs: Iterable[Leg]) -> dict[str, Rule]:
+    return {path: rule for leg in legs for path, rule in leg.rules.items()}
+
+
+class Verdict(NamedTuple):
+    """How a race was decided. Timing played a part, so it is stored, and a resume repeats it."""
+
+    arrivals: list[str]
+    losers: dict[str, str]
+    """The branch of each, by its key."""
+    unstarted: list[str]
+    cancels: bool
+
+
 class Meeting:
     """One round of one gather."""
 
-    def __init__(self, step: Step[Gather], owner: str | None, fork: Fork | None, key: str) -> None:
-        self.step, self.gather = step, step.placement
-        self.owner, self.fork, self.key = owner, fork, key
+    decided = False
+    error: BaseException | None = None
+
+    def __init__(
+        self, step: Step[Gather], fork: Fork | None, key: str, verdict: Verdict | None
+    ) -> None:
+        assert step.graph is not None
+        self.step, self.gather, self.graph = step, step.placement, step.graph
+        self.owner, self.fork, self.key = step.graph.owners[step.id], fork, key
+        self.own = fork if fork is not None and fork.split.gather == step.id else None
+        """The fork, if its branches are meant to end here."""
+        self.verdict = verdict
         self.arrivals: list[Leg] = []
+        self.strays: list[Leg] = []
+        """Branches that failed on their way to somewhere else. They are only reported."""
         self.successes = 0
-        self.decided = False
-        self.error: BaseException | None = None
-        self.losers: list[Leg] = []
-        join = self.gather.join
-        self.quorum = 1 if join == "any" else None if isinstance(join, str) else join
+        self.quorum = quorum_of(self.gather)
+
+    @property
+    def races(self) -> bool:
+        """Whether it may be decided before all have come."""
+        return self.error is not None or self.gather.join != "all"
 
     def expects(self, leg: Leg) -> bool:
         """Whether a live leg can still arrive."""
-        assert self.step.graph is not None
-        ahead = self.step.graph.ahead.get(leg.strand.step.id, ())
+        ahead = self.graph.ahead.get(leg.strand.step.id, ())
         return self.step.id in ahead and leg.place(self.owner)[0] is self.fork and not leg.lost
 
-    def admit(self, leg: Leg) -> bool:
-        """Count an arrival or a failure. True if that settles the policy."""
-        self.arrivals.append(leg)
-        self.successes += leg.failure is None
-        if self.quorum is not None:
-            return self.successes >= self.quorum
-        if leg.failure is not None and self.gather.on_error == "fail":
-            self.error = leg.failure
-        return self.error is not None or self.gather.join == "first"
+    def is_fed_by(self, other: "Meeting") -> bool:
+        """Whether the strand that another gather has yet to send on can arrive here."""
+        if not (other.arrivals or other.error) or other.step is self.step:
+            return False
+        fork, _ = other.successor([]).place(self.owner)
+        return self.step.id in self.graph.ahead[other.step.id] and fork is self.fork
 
-    def fall_short(self) -> None:
-        """No more can come, or too few."""
-        if self.quorum is not None and self.successes < self.quorum:
+    def admit(self, leg: Leg) -> None:
+        """Count an arrival or a failure."""
+        self.arrivals.append(leg)
+        if leg.failure is None:
+            self.successes += 1
+        elif self.quorum is None and self.gather.on_error == "fail":
+            self.error = self.error or leg.failure
+        elif self.own is not None:
+            self.own.give_up(leg.place(self.owner)[1])
+
+    def is_settled(self) -> bool:
+        """Whether it need not wait for those that are still on their way."""
+        if self.verdict is not None:
+            return len(self.arrivals) == len(self.verdict.arrivals)
+        if self.quorum is None:
+            return self.races and bool(self.arrivals)
+        if self.successes >= self.quorum:
+            return True
+        # Where a branch can split again, there is no telling how many more may come.
+        if self.own is None or self.step.id in self.graph.widened:
+            return False
+        return len(self.own.ranks) - len(self.own.hopeless) < self.quorum
+
+    def decide(self, live: Iterable[Leg]) -> Verdict:
+        self.decided = True
+        if self.error is None and self.quorum is not None and self.successes < self.quorum:
             failed = [leg for leg in self.in_order() if leg.failure]
             causes = "".join(f" {leg.name!r} failed: {leg.failure}." for leg in failed[:5])
             self.error = QuorumNotMet(
                 f"fewer than {self.quorum} of its branches can succeed.{causes}"
             )
+        if self.verdict is None:
+            # A branch that is on its way to an End cannot win a race, but is in it all the same.
+            rivals = self.own if self.races else None
+            losers = [leg for leg in live if self.expects(leg) or rivals in leg.within()]
+            self.verdict = Verdict(
+                [leg.key for leg in self.arrivals],
+                {leg.key: leg.place(self.owner)[1] for leg in losers},
+                list(self.own.lacking) if self.own else [],
+                self.error is not None or self.gather.losers == "cancel",
+            )
+        return self.verdict
 
     def in_order(self) -> list[Leg]:
         return sorted(self.arrivals, key=lambda leg: leg.rank)
 
-    def report(self, codec: Codec) -> dict[str, dict[str, Any]]:
-        own = self.fork is not None and self.fork.step.placement.gather == self.step.id
-        report = (
-            {branch: _entry("skipped") for branch in self.fork.ranks} if self.fork and own else {}
-        )
-        for leg in self.losers:
-            status = "cancelled" if self.gather.losers == "cancel" else "running"
-            report[leg.place(self.owner)[1]] = _entry(status)
-        for leg in self.in_order():
+    def rules(self, legs: Sequence[Leg]) -> dict[str, Rule]:
+        return rules_of(legs) | declared_rules(self.step)
+
+    def successor(self, parents: list[Leg]) -> Leg:
+        """The leg that goes on from here, while other strands of the round are live."""
+        origin = self.fork and self.fork.origin
+        model = min(self.arrivals, key=lambda leg: leg.rank, default=origin)
+        forks, rank = (dict(model.forks), model.rank) if model else ({}, ())
+        if self.fork is not None:
+            forks[self.fork.step.id] = (self.fork, self.key)
+        leg = Leg(self.key, self.step.id, rank, parents, forks, gathered=True)
+        leg.rules = self.rules(parents)
+        return leg
+
+    def report(self, codec: Codec) -> Mapping[str, Mapping[str, Any]]:
+        assert self.verdict is not None
+        report = {branch: _entry("skipped") for branch in self.own.ranks} if self.own else {}
+        for branch in self.verdict.losers.values():
+            report[branch] = _entry("cancelled" if self.verdict.cancels else "running")
+        for leg in (*self.strays, *self.in_order()):
             entry = report[leg.place(self.owner)[1]] = _entry("completed")
             entry["time"] = leg.took
             if leg.failure is not None:
@@ -129,12 +213,25 @@ class Meeting:
                 entry["error"] = leg.failure.summary()
                 continue
             for _, path, *_ in leg.changes:
-                if not (path and type(path[-1]) is bytes and path[-1].startswith(UNSET)):
+                if not is_bookkeeping(path):
                     value = at(leg.end, path)
-                    entry["changes"][dotted(path)] = (
+                    entry["changes"][dotted(path, leg.end)] = (
                         None if value is ABSENT else codec.decode(value)
                     )
         return report
+
+
+def quorum_of(gather: Gather) -> int | None:
+    join = gather.join
+    return 1 if join == "any" else None if isinstance(join, str) else join
+
+
+def declared_rules(step: Step[Gather]) -> dict[str, Rule]:
+    code = step.plan.definition.code
+    return {
+        path: rule if rule in MERGE_RULES else code[rule].function
+        for path, rule in step.placement.merge.items()
+    }
 
 
 def _entry(status: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """An isolated strand for each item of a list, run by a few workers that pull."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -43,6 +44,8 @@ class _Scattering:
         self.failure: Failure | None = None
         if (stored := strand.noted_for_attempt("failure")) is not None:
             self._halt(strand.revive(stored))
+        elif self.harvest.broken is not None:
+            self._halt(strand.fail(self.harvest.broken))
 
     async def run(self) -> Step[Any]:
         crew, strand = self.crew, self.strand
@@ -142,14 +145,19 @@ class _Scattering:
             failure.address = address
         if self.failure is not None:
             return
-        if self.scatter.on_error == "continue" and not strand.stopped and not self.harvest.broken:
-            self.harvest.reject(index, failure)
+        harvest = self.harvest
+        if self.scatter.on_error == "continue" and not strand.stopped and harvest.broken is None:
+            with suppress(Exception, SystemExit):  # folding those that waited for it may fail
+                harvest.reject(index, failure)
             if child := strand.find(index):
                 strand.drop(child)
-        else:
-            # Stored, so that after a crash the others go on cleaning up instead of working.
-            strand.note_for_attempt("failure", strand.keep(failure))
-            self._halt(failure)
+            if harvest.broken is None:
+                return
+        if harvest.broken is not None:
+            failure = strand.fail(harvest.broken)
+        # Stored, so that after a crash the others go on cleaning up instead of working.
+        strand.note_for_attempt("failure", strand.keep(failure))
+        self._halt(failure)
 
     def _halt(self, failure: Failure) -> None:
         self.failure = failure

@@ -10,24 +10,41 @@ from collections import Counter, deque
 from typing import Any
 
 from anabranch.model.errors import QuorumNotMet
-from anabranch.model.graph import DONE, FAILED, MERGE_RULES, OUT, Break, Gather, Split, Terminal
+from anabranch.model.graph import DONE, FAILED, OUT, Break, Gather, Split, Terminal
+from anabranch.runtime import records
 from anabranch.runtime.crew import Crew
 from anabranch.runtime.failure import Failure, Parked, Stopped
-from anabranch.runtime.rounds import Fork, Leg, Meeting, shorten
+from anabranch.runtime.rounds import (
+    Fork,
+    Leg,
+    Meeting,
+    Verdict,
+    declared_rules,
+    quorum_of,
+    rules_of,
+    shorten,
+)
 from anabranch.runtime.step import Body, Step
 from anabranch.runtime.strand import Strand
 from anabranch.runtime.walk import walk_until
 from anabranch.state import paths
-from anabranch.state.merge import Rule, merge
+from anabranch.state.changes import ABSENT
+from anabranch.state.merge import Stretch, merge
 from anabranch.state.wire import Wire
 from anabranch.state.working import State
+
+_VERDICT = "verdict "
 
 
 async def run(strand: Strand, step: Step[Split]) -> Step[Any]:
     if strand.memo is None:
         strand.memo = _Round(strand, step)
     round: _Round = strand.memo
-    return await round.direct()
+    try:
+        return await round.direct()
+    except (Exception, Parked, Stopped):
+        round.show_progress()
+        raise
 
 
 async def run_lone_gather(strand: Strand, step: Step[Gather]) -> Step[Any]:
@@ -41,74 +58,97 @@ class _Round:
     def __init__(self, strand: Strand, step: Step[Split]) -> None:
         assert step.graph is not None
         self.strand, self.step, self.graph, self.run = strand, step, step.graph, strand.run
-        self.base = strand.state.settled()
+        self.base = strand.state.settled() if strand.mark is ABSENT else strand.mark
         strand.begin(step, {"branches": list(step.routes)})
         self.crew = Crew(strand)
-        self.live: dict[Strand, Leg] = {}
+        self.live: dict[str, Leg] = {}
         self.ended: deque[Leg] = deque()
         self.exits: list[Leg] = []
         self.meetings: dict[tuple[str, Fork | None], Meeting] = {}
         self.firings: Counter[str] = Counter()
-        self.rules: dict[str, Rule] = {}
         self.failure: Failure | None = None
         self.onward: Step[Any] | None = None
+        self.heir: Leg | None = None
+        """The leg that went on from the split's own gather, because others were still live."""
+        self.verdicts = {
+            name.removeprefix(_VERDICT): Verdict(*stored)
+            for name, stored in strand.notes.items()
+            if isinstance(name, str) and name.startswith(_VERDICT)
+        }
+        self.losers = {key: each for each in self.verdicts.values() for key in each.losers}
         self._fork(step, None)
-        # Branches that had ended before a crash did so in an order, which decides a race.
+        # Branches that had ended before a crash did so in an order, which decides an open race.
         self.ended = deque(sorted(self.ended, key=lambda leg: leg.strand.opened + leg.took))
 
     async def direct(self) -> Step[Any]:
-        while True:
-            while self.ended or self._review():
-                if self.onward is not None:
-                    return self.onward
-                if self.ended:
-                    self._settle(self.ended.popleft())
-            while self.crew.ready:
-                self.crew.spawn(self._walk, self.live[self.crew.ready.popleft()])
-            if self.crew.running:
+        while self.onward is None:
+            if self.ended:
+                self._settle(self.ended.popleft())
+            elif self.crew.ready:
+                self.crew.spawn(self._walk, self.live[str(self.crew.ready.popleft().frame.part)])
+            elif self._review():
+                continue
+            elif self.crew.running:
                 await self.crew.wait()
             elif self.live:
                 raise Parked
             else:
                 return self._finish()
+        return self.onward
+
+    def show_progress(self) -> None:
+        """Let handlers and readers see the steps after the gather, as if no other had been live.
+
+        The round may yet go on, so the mark keeps the state that it merges into.
+        """
+        strand, heir = self.strand, self.heir
+        if heir is None or heir.strand.state.loose or self.run.crashed is not None:
+            return
+        so_far = Stretch(heir.name, heir.rank, heir.parents)
+        so_far.start, so_far.end = heir.start, heir.strand.state.wire
+        wire = merge(self.run.codec, self.base, [so_far], heir.rules)
+        if strand.mark is ABSENT:
+            strand.set_mark()
+        if changes := strand.replace(wire):
+            strand.log(records.WRITE, changes)
 
     # Starting strands
 
     def _fork(self, step: Step[Split], origin: Leg | None) -> None:
-        fork, split = Fork(step, origin, None), step.placement
+        fork, split = Fork(step, origin), step.placement
         if split.timeout is not None:
-            if (deadline := self.strand.noted_for_attempt(f"deadline {fork.key}")) is None:
-                deadline = self.run.now() + split.timeout
-                self.strand.note_for_attempt(f"deadline {fork.key}", deadline)
-            fork.deadline = deadline
+            name = f"deadline {fork.key}"
+            if self.strand.noted_for_attempt(name) is None:
+                self.strand.note_for_attempt(name, self.run.now() + split.timeout)
+            fork.deadline = self.strand.noted_for_attempt(name)
         if split.gather is not None:
             self._meeting(split.gather, fork)
+        parents, wire = ([origin], origin.end) if origin else ([], self.base)
         for branch in step.routes:
-            if not split.needs.get(branch):
-                self._branch(
-                    fork, branch, [origin] if origin else [], origin.end if origin else self.base
-                )
+            if branch not in fork.lacking:
+                self._branch(fork, branch, parents, wire)
 
     def _branch(self, fork: Fork, branch: str, parents: list[Leg], wire: Wire) -> None:
         origin = fork.origin
         rank = (*(origin.rank if origin else ()), fork.ranks[branch])
         forks = {**(origin.forks if origin else {}), fork.step.id: (fork, branch)}
         gathered = origin is not None and origin.gathered
-        first = fork.step.routes[branch]
-        leg = Leg(fork.key + branch, branch, rank, parents, forks, first, gathered=gathered)
-        self._place(leg, wire)
+        leg = Leg(fork.key + branch, branch, rank, parents, forks, gathered=gathered)
+        self._place(leg, fork.step.routes[branch], wire)
         self._launch(leg)
 
-    def _place(self, leg: Leg, wire: Wire) -> None:
+    def _place(self, leg: Leg, first: Step[Any], wire: Wire) -> None:
         leg.strand = child = self.strand.child(leg.key, State(self.run.codec, wire))
         child.is_branch = True
         child.opened = child.opened or self.run.now()
-        child.enter(Body(self.graph, leg.first))
+        child.enter(Body(self.graph, first))
         leg.start = child.origin
 
     def _launch(self, leg: Leg) -> None:
         child, name = leg.strand, f"failure {leg.key}"
-        self.live[child] = leg
+        self.live[leg.key] = leg
+        if verdict := self.losers.get(leg.key):
+            self._lose(leg, verdict)
         if stored := self.strand.notes.get(name) or self.strand.noted_for_attempt(name):
             leg.failure, leg.took = self.strand.revive(stored[0]), stored[1]
             self.ended.append(leg)
@@ -120,7 +160,7 @@ class _Round:
 
     async def _walk(self, leg: Leg) -> None:
         child = leg.strand
-        limits = [(f.deadline, f.step.placement.timeout) for f in leg.within() if f.deadline]
+        limits = [(f.deadline, f.split.timeout) for f in leg.within() if f.deadline is not None]
         try:
             await walk_until(child, *min(limits, default=(None, None)))
             leg.end = child.state.settled()
@@ -137,63 +177,76 @@ class _Round:
     # Strands that have stopped
 
     def _settle(self, leg: Leg) -> None:
-        del self.live[leg.strand]
+        del self.live[leg.key]
         at = leg.strand.step
-        if self.strand.stopped and leg.failure and not self.failure:
+        if self.strand.stopped and not self.failure:
             self.failure = leg.failure  # its clean-up went wrong
         if leg.lost or self.failure is not None:
+            if (verdict := self.losers.get(leg.key)) and verdict.cancels:
+                self.strand.close(leg.strand)  # or a new attempt would clean up after it again
             return
         if leg.failure is not None:
-            self._settle_failure(leg)
-        elif not at.rejoins or at.graph is not self.graph or self._is_foreign(at.id):
+            self._settle_failure(leg, at.id)
+            return
+        self.strand.inherit(leg.strand)
+        if not at.rejoins or at.graph is not self.graph or self._is_foreign(at.id):
             self.exits.append(leg)
+            self._stray(leg)
         elif isinstance(at.placement, Split):
             self._fork(at, leg)
         else:
-            self._admit(self._meeting(at.id, leg.place(self.graph.owners[at.id])[0]), leg)
-        if leg.failure is None:
-            self.strand.inherit(leg.strand)
+            self._admit(at.id, leg)
 
     def _is_foreign(self, gather: str) -> bool:
         """Whether it is a gather of the round that our own strand is a branch of."""
         return self.strand.is_branch and gather in self.graph.ahead[self.step.id]
 
-    def _settle_failure(self, leg: Leg) -> None:
+    def _stray(self, leg: Leg) -> None:
+        """Tell the gathers of its splits that a leg will never come."""
+        for fork in leg.within():
+            if meeting := self.meetings.get((fork.split.gather or "", fork)):
+                fork.give_up(leg.place(fork.step.id)[1])
+                if leg.failure is not None:
+                    meeting.strays.append(leg)
+
+    def _settle_failure(self, leg: Leg, at: str) -> None:
         """A failure goes to the gathers that the leg was bound for, and else fails the round."""
         assert leg.failure is not None
+        bound = [id for id in self.graph.nearest(at) if not self._is_foreign(id)]
+        if bound:
+            gathers = [self.step.plan.steps[id].placement for id in bound]
+            handled = all(each.on_error == "continue" and each.join == "all" for each in gathers)
+            self._note_failure(leg, handled=handled)
+            for id in bound:
+                self._admit(id, leg)
+        elif self._is_excused(leg, at):
+            self._note_failure(leg, handled=True)
+            self._stray(leg)
+        else:
+            self._note_failure(leg, handled=False)
+            self.failure = leg.failure
+            self.meetings.clear()
+            for each in self.live.values():
+                each.strand.interrupt()
+
+    def _is_excused(self, leg: Leg, at: str) -> bool:
+        """Whether it failed on its way to an End, in a split that tolerates failures."""
         forks = leg.within()
-        own = forks[-1].step.placement.gather if forks else None
-        gathers = [own] if own else self.graph.nearest(leg.first.id)
-        gathers = [id for id in gathers if not self._is_foreign(id)]
-        tolerant = bool(gathers)
-        for id in gathers:
-            gather = self.step.plan.steps[id].placement
-            tolerant &= gather.on_error == "continue" and gather.join == "all"
-        self._note_failure(leg, handled=tolerant)
-        if own is not None and (own, forks[-1]) not in self.meetings:  # it has fired already
-            gathers = []
-        for id in gathers:
-            self._admit(self._meeting(id, leg.place(self.graph.owners[id])[0]), leg)
-        if not gathers and not tolerant:
-            self._fail(leg.failure)
+        if not forks or (id := forks[-1].split.gather) is None:
+            return False
+        gather = self.step.plan.steps[id].placement
+        tolerant = gather.on_error == "continue" or quorum_of(gather) is not None
+        return tolerant and at not in self.graph.beyond(id)
 
     def _note_failure(self, leg: Leg, *, handled: bool) -> None:
         """A new attempt redoes a failed branch, unless a gather has dealt with the failure."""
         strand, name = self.strand, f"failure {leg.key}"
-        if (
-            leg.failure
-            and name not in strand.notes
-            and (handled or not strand.noted_for_attempt(name))
-        ):
-            (strand.note if handled else strand.note_for_attempt)(
-                name, [strand.keep(leg.failure), leg.took]
-            )
-
-    def _fail(self, failure: Failure) -> None:
-        self.failure = failure
-        self.meetings.clear()
-        for child in self.live:
-            child.interrupt()
+        if leg.failure is None or name in strand.notes:
+            return
+        if handled:
+            strand.note(name, [strand.keep(leg.failure), leg.took])
+        elif not strand.noted_for_attempt(name):
+            strand.note_for_attempt(name, [strand.keep(leg.failure), leg.took])
 
     # Gathers
 
@@ -201,144 +254,131 @@ class _Round:
         if (gather, fork) not in self.meetings:
             key = f"{fork.key if fork else ''}{gather}"
             self.firings[key] += 1
-            step, owner = self.step.plan.steps[gather], self.graph.owners[gather]
             key = shorten(f"{key}#{self.firings[key]}")
-            self.meetings[gather, fork] = Meeting(step, owner, fork, key)
+            step = self.step.plan.steps[gather]
+            self.meetings[gather, fork] = Meeting(step, fork, key, self.verdicts.get(key))
         return self.meetings[gather, fork]
 
-    def _admit(self, meeting: Meeting, leg: Leg) -> None:
-        chosen = self.strand.notes.get(f"chosen {meeting.key}")
-        if meeting.decided or (chosen is not None and leg.key not in chosen):
-            meeting.losers.append(leg)
+    def _admit(self, gather: str, leg: Leg) -> None:
+        fork, branch = leg.place(self.graph.owners[gather])
+        meeting = self._meeting(gather, fork)
+        if meeting.decided:
             return
-        settled = meeting.admit(leg)
-        if settled if chosen is None else len(meeting.arrivals) == len(chosen):
-            self._decide(meeting)
-            return
-        fork, branch = leg.place(meeting.owner)
-        if leg.failure is None and fork and fork.step.placement.gather == meeting.step.id:
-            for ready in fork.unblocked(branch, leg):
-                needed = [fork.arrived[name] for name in fork.step.placement.needs[ready]]
-                try:
-                    wire = self._merge(meeting, needed)
-                except Exception as error:
-                    meeting.error = error
-                    self._decide(meeting)
-                    return
-                self._branch(fork, ready, needed, wire)
-        elif leg.failure and chosen is None and self._is_hopeless(meeting):
+        meeting.admit(leg)
+        # A stored verdict may count on branches that started before it, whoever comes last now.
+        if leg.failure is None and meeting.own and (meeting.verdict or not meeting.is_settled()):
+            self._start_dependants(meeting, meeting.own, branch, leg)
+        if meeting.is_settled():
             self._decide(meeting)
 
-    def _is_hopeless(self, meeting: Meeting) -> bool:
-        fork = meeting.fork
-        if meeting.quorum is None or not fork or fork.step.placement.gather != meeting.step.id:
-            return False
-        failures = len(meeting.arrivals) - meeting.successes
-        return len(fork.ranks) - failures < meeting.quorum
+    def _start_dependants(self, meeting: Meeting, fork: Fork, branch: str, leg: Leg) -> None:
+        for ready in fork.unblocked(branch, leg):
+            if meeting.verdict and ready in meeting.verdict.unstarted:
+                continue
+            needed = [fork.arrived[name] for name in fork.split.needs[ready]]
+            try:
+                wire = leg.end if len(needed) == 1 else self._merge(meeting, needed)
+            except Exception as error:
+                meeting.error = error
+                return
+            self._branch(fork, ready, needed, wire)
 
     def _decide(self, meeting: Meeting) -> None:
-        meeting.decided = True
-        if meeting.error is None:
-            meeting.fall_short()
-        fork = meeting.fork
-        # A branch that is on its way to an End cannot win a race, but is in it all the same.
-        races = meeting.error is not None or meeting.gather.join != "all"
-        own = races and fork is not None and fork.step.placement.gather == meeting.step.id
-        for leg in self.live.values():
-            if meeting.expects(leg) or (own and fork in leg.within()):
-                leg.lost = True
-                meeting.losers.append(leg)
-                if meeting.error is not None or meeting.gather.losers == "cancel":
-                    leg.strand.interrupt()
-        if meeting.error is None or FAILED in meeting.step.routes:
-            for leg in meeting.arrivals:
-                self._note_failure(leg, handled=True)
-            if races and f"chosen {meeting.key}" not in self.strand.notes:
-                self.strand.note(f"chosen {meeting.key}", [leg.key for leg in meeting.arrivals])
+        verdict = meeting.decide(self.live.values())
+        for key in verdict.losers:
+            if key in self.live:
+                self._lose(self.live[key], verdict)
+        if meeting.error is not None and FAILED not in meeting.step.routes:
+            return  # nothing is handled, so a new attempt decides anew
+        for leg in meeting.arrivals:
+            self._note_failure(leg, handled=True)
+        if meeting.races and meeting.key not in self.verdicts:
+            self.strand.note(_VERDICT + meeting.key, list(verdict))
+            self.losers |= dict.fromkeys(verdict.losers, verdict)
+
+    def _lose(self, leg: Leg, verdict: Verdict) -> None:
+        leg.lost = True
+        if verdict.cancels:
+            leg.strand.interrupt()
 
     def _review(self) -> bool:
-        """Fire one gather that has nothing more to wait for. False if there is none."""
-        if self.onward is not None:
-            return True
+        """Decide or fire one gather that has nothing more to wait for. False if there is none."""
         if self.strand.stopped:
             return False
         for key, meeting in self.meetings.items():
-            if not meeting.decided and not self._awaits(meeting):
-                self._decide(meeting)
-            # Cancelled losers clean up first, so that nothing of the race outlives it.
-            if meeting.decided and not any(
-                leg.strand.stopped and leg.strand in self.live for leg in meeting.losers
-            ):
+            if not meeting.decided:
+                if meeting.is_settled() or not self._awaits(meeting):
+                    self._decide(meeting)
+                    return True
+            elif not self._is_cleaning_up(meeting):
                 del self.meetings[key]
                 if meeting.arrivals or meeting.error:
                     self._fire(meeting)
                 return True
         return False
 
+    def _is_cleaning_up(self, meeting: Meeting) -> bool:
+        """Cancelled losers clean up first, so that nothing of the race outlives it."""
+        verdict = meeting.verdict
+        return bool(verdict and verdict.cancels and not self.live.keys().isdisjoint(verdict.losers))
+
     def _awaits(self, meeting: Meeting) -> bool:
         if any(map(meeting.expects, self.live.values())):
             return True
-        ahead = self.graph.ahead
-        feeding = (
-            other
-            for other in self.meetings.values()
-            if other is not meeting and other.arrivals and meeting.step.id in ahead[other.step.id]
-        )
         # Of two gathers that can reach each other, the one that opened first goes first.
-        order = list(self.meetings.values())
-        return any(
-            other.step.id not in ahead[meeting.step.id] or order.index(other) < order.index(meeting)
-            for other in feeding
-        )
+        ahead, earlier = self.graph.ahead, True
+        for other in self.meetings.values():
+            if other is meeting:
+                earlier = False
+            elif meeting.is_fed_by(other) and (
+                earlier or other.step.id not in ahead[meeting.step.id]
+            ):
+                return True
+        return False
 
-    def _merge(self, meeting: Meeting | None, legs: list[Leg]) -> Wire:
-        code = self.step.plan.definition.code
-        for path, rule in meeting.gather.merge.items() if meeting else ():
-            self.rules[path] = rule if rule in MERGE_RULES else code[rule].function
-        return merge(self.run.codec, self.base, legs, self.rules)
+    def _merge(self, meeting: Meeting, legs: list[Leg]) -> Wire:
+        return merge(self.run.codec, self.base, legs, meeting.rules(legs))
 
     def _fire(self, meeting: Meeting) -> None:
         strand, step, codec = self.strand, meeting.step, self.run.codec
-        winners = [leg for leg in meeting.in_order() if leg.failure is None]
         origin = meeting.fork and meeting.fork.origin
-        before = [origin] if origin else []
-        parents, failure, error = before, None, meeting.error
-        start = wire = origin.end if origin else self.base
-        try:
-            if error is None:
-                parents = winners or before
-                start = wire = self._merge(meeting, parents)
-        except Exception as raised:
-            parents, error = before, raised
-        if meeting.gather.report is not None and (error is None or FAILED in step.routes):
+        parents, start = ([origin], origin.end) if origin else ([], self.base)
+        winners = [leg for leg in meeting.in_order() if leg.failure is None]
+        if (error := meeting.error) is None and winners:
+            try:
+                parents, start = winners, self._merge(meeting, winners)
+            except Exception as raised:
+                error = raised
+        failure = None if error is None else strand.fail(error)
+        port, wire = DONE if failure is None else FAILED, start
+        if meeting.gather.report is not None and port in step.routes:
             state = codec.decode(wire)
             paths.write(state, meeting.gather.report, meeting.report(codec))
             wire = codec.encode(state)
-        if error is not None:
-            failure = strand.fail(error)
-        port = DONE if failure is None else FAILED
-        alone = not (self.live or self.meetings or strand.find(meeting.key))
-        if alone and all(isinstance(leg.strand.step.placement, Terminal) for leg in self.exits):
+        if self._is_last(meeting):
             if failure is not None and port not in step.routes:
                 raise failure
             self._doom()
             self.onward = strand.advance(port, strand.replace(wire), step.routes[port], failure)
             return
-        model = (meeting.in_order() or meeting.losers or before or self.exits)[0]
-        forks = dict(model.forks)
-        if meeting.fork is not None:
-            forks[meeting.fork.step.id] = (meeting.fork, meeting.key)
-        leg = Leg(meeting.key, step.id, model.rank, parents, forks, step, gathered=True)
-        resumed = strand.find(leg.key) is not None
-        self._place(leg, start)
-        if failure is not None and port not in step.routes:
-            leg.first, leg.failure = step.routes[DONE], failure
-            self._settle_failure(leg)
+        leg = meeting.successor(parents)
+        self._place(leg, step, start)
+        if port not in step.routes:
+            leg.failure = failure
+            self._settle_failure(leg, step.routes[DONE].id)
             return
-        if not resumed or (leg.strand.step is step and not leg.strand.visits):
+        if meeting.own is not None and origin is None:
+            self.heir = leg
+            leg.strand.guarded |= strand.guarded
+        if not leg.strand.visits:
             leg.strand.advance(port, leg.strand.replace(wire), failure=failure)
-        leg.first = step.routes[port]
         self._launch(leg)
+
+    def _is_last(self, meeting: Meeting) -> bool:
+        """Whether the round is over, so that our own strand can go on from this gather."""
+        if self.live or self.meetings or self.strand.find(meeting.key):
+            return False
+        return all(isinstance(leg.strand.step.placement, Terminal) for leg in self.exits)
 
     # The end of the round
 
@@ -357,10 +397,11 @@ class _Round:
             raise QuorumNotMet("none of its branches reached an end.")
         # A branch that ended before a gather is skipped, unless no strand got any further.
         exits = sorted(self.exits, key=_precedence)
-        onward = [leg for leg in exits if leg.gathered or _precedence(leg)[0] < _ENDED]
-        if self.step.placement.gather is not None:
-            self._merge(self._meeting(self.step.placement.gather, None), [])
-        wire = self._merge(None, onward or exits)
+        onward = [leg for leg in exits if leg.gathered or _precedence(leg)[0] < _ENDED] or exits
+        rules = rules_of(onward)
+        if (gather := self.step.placement.gather) is not None:
+            rules = declared_rules(self.step.plan.steps[gather]) | rules
+        wire = merge(self.run.codec, self.base, onward, rules)
         self._doom()
         return self.strand.advance(DONE, self.strand.replace(wire), exits[0].strand.step)
 
