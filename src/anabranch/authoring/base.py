@@ -2,12 +2,21 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar
 
 from anabranch.runtime.context import Context
 
 S = TypeVar("S")
 S_contra = TypeVar("S_contra", contravariant=True)
+
+# The state that routed bodies take. A routed step is typed `Step[S] | Step[T]`, so that it
+# fits only a flow whose state suits both itself and its bodies.
+if TYPE_CHECKING:
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", default=Any)
+else:
+    T = TypeVar("T")
 
 
 class Step(Generic[S_contra]):
@@ -15,6 +24,13 @@ class Step(Generic[S_contra]):
 
     name: str | None = None
     routes: Mapping[str, Any] = {}
+    _bad_routes: tuple[object, ...] = ()
+    """What `route` was given in place of a dict. It is reported with the flow's other faults."""
+    _copied_from: "Step[Any] | None" = None
+
+    @property
+    def _original(self) -> "Step[Any]":
+        return self._copied_from or self
 
     def _accepts(self, state: S_contra) -> None:
         """Never called. It tells type checkers that a step consumes its state."""
@@ -28,10 +44,12 @@ class Step(Generic[S_contra]):
 
     def _with(self, **changes: Any) -> Self:
         changed = copy.copy(self)
-        vars(changed).update(changes)
+        vars(changed).update(changes, _copied_from=self._original)
         return changed
 
     def _routed(self, routes: Mapping[Any, Any]) -> Any:
+        if not isinstance(routes, Mapping):
+            return self._with(_bad_routes=(routes,))
         return self._with(routes={**self.routes, **routes})
 
 

@@ -1,43 +1,25 @@
 """The faults that show when a model is held against its state's type and its code."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from anabranch.model import graph as g
 from anabranch.model.errors import Fault, ValueRefused, suggest
+from anabranch.model.validate import port_faults
 from anabranch.runtime.code import Definition
 from anabranch.state import hints
 from anabranch.state.codec import Codec
 from anabranch.state.conform import conform
 from anabranch.state.hints import can_be, name_of
 
+T = TypeVar("T")
 
-def check_state(definition: Definition) -> Iterator[Fault]:
-    state = definition.state
-    if hints.fields_of(state) is None and hints.class_of(state) is not dict:
-        yield Fault(
-            definition.model.name,
-            f"its state's type is {state!r:.60}. It must be a dataclass, a Pydantic model, "
-            "a msgspec Struct, a TypedDict, or dict.",
-        )
-
-
-def declared_classes(definition: Definition, faults: list[Fault]) -> list[type]:
-    """The user's classes that a run can hold, as far as any annotation names them."""
-    classes: dict[type, None] = {}
-    for flow in definition.family():
-        for hint in (flow.state, *flow.types):
-            for path, bad in hints.survey(hint, "", classes):
-                advice = "Keep plain data in the state, and give clients to Engine(deps=...)."
-                where = f"{name_of(hint)}.{path}" if path else flow.model.name
-                faults.append(Fault(where, f"{name_of(bad)} cannot be stored. {advice}"))
-        scatters = (each for each in flow.model.walk() if isinstance(each, g.Scatter))
-        for code in filter(None, (flow.code.get(each.function or "") for each in scatters)):
-            list(hints.survey(code.gives, "", classes))
-    return list(classes)
+_WRITTEN = ("into", "errors", "item", "report", "fallback", "merge")
+"""The options whose path is written to."""
 
 
 def check(definition: Definition, codec: Codec) -> Iterator[Fault]:
+    """It also gives each fallback the type of its path, and makes it a private copy."""
     for placement in definition.model.walk():
         checker = _Checker(definition, codec)
         checker.check(placement)
@@ -45,19 +27,118 @@ def check(definition: Definition, codec: Codec) -> Iterator[Fault]:
 
 
 class _Checker:
+    """Checks one placement. What is wrong counts as Any afterwards, so it is reported once."""
+
     def __init__(self, definition: Definition, codec: Codec) -> None:
         self.flow, self.codec = definition, codec
         self.problems: list[str] = []
 
+    def check(self, placement: g.Placement) -> None:
+        match placement:
+            case g.Single():
+                self.single(placement)
+            case g.Gather():
+                self.gather(placement)
+            case g.Scatter():
+                self.scatter(placement)
+            case g.Loop():
+                self.loop(placement)
+            case g.Try(fallback=dict(fallback)):
+                self.fallback(fallback)
+            case g.Embedded():
+                self.embedded(placement)
+            case g.Wait():
+                for option in ("ask", "into", "key"):
+                    self.at(option, getattr(placement, option))
+                self.takes_state(placement.key_function, "key=")
+
+    # Each kind of placement
+
+    def single(self, single: g.Single) -> None:
+        self.takes_state(single.node, "it")
+        if code := self.flow.code.get(single.node):
+            self.problems += port_faults(single.routes, [*code.ports, *single.routes], code.ports)
+
+    def gather(self, gather: g.Gather) -> None:
+        self.fits("a report", dict, self.at("report", gather.report), "report= holds")
+        for path, rule in gather.merge.items():
+            self.at("merge", path)
+            if rule and rule not in g.MERGE_RULES and rule not in self.flow.code:
+                self.problems.append(f"has no merge rule {rule!r}. {suggest(rule, g.MERGE_RULES)}")
+
+    def scatter(self, scatter: g.Scatter) -> None:
+        element = self.element("over", scatter.over or "")
+        self.fits("a failed item", dict, self.element("errors", scatter.errors), "errors= holds")
+        result: Any = Any
+        ports = [g.DONE]
+        if code := self.known("function", scatter.function, self.flow.code):
+            result = code.gives
+            self.fits("an item", element, code.takes, f"{scatter.function} takes")
+            for source in scatter.inputs.values():
+                self.at("inputs", source or "")
+            if scatter.item is not None:
+                self.problems.append("has item=, but a function is simply given the item.")
+        elif flow := self.known("flow", scatter.flow, self.flow.flows):
+            result, ports = flow.state, list(flow.model.terminals())
+            before = len(self.problems)
+            wanted = flow.state if scatter.item is None else self.at("item", scatter.item, result)
+            self.becomes("an item", element, wanted, "the body takes")
+            self.mapping("inputs", scatter.inputs, flow.state, self.flow.state)
+            if len(self.problems) == before:
+                self.supplies(flow, [scatter.item or "", *scatter.inputs])
+        self.fits("a result", result, self.element("into", scatter.into), "into= holds")
+        if strategy := self.known("strategy", scatter.strategy, self.flow.strategies):
+            for path in strategy.writes:
+                self.at("into", path)
+            for path in strategy.reads:
+                self.at("field", path, result, whole=True)
+            for port in strategy.ports:
+                if port not in ports:
+                    self.problems.append(f"its items have no port {port!r}. {suggest(port, ports)}")
+
+    def loop(self, loop: g.Loop) -> None:
+        element = self.element("over", loop.over)
+        element = list[element] if loop.batch else element  # type: ignore[valid-type]
+        self.fits("an element", element, self.at("item", loop.item), "item= holds")
+        self.takes_state(loop.until, "until=")
+        self.takes_state(loop.skip, "skip=")
+
+    def fallback(self, values: dict[str, Any]) -> None:
+        for path, value in values.items():
+            try:
+                values[path] = self.codec.copy(conform(value, self.at("fallback", path)))
+            except ValueRefused as refusal:
+                self.problems.append(f"the fallback for {path!r} does not fit: {refusal}")
+
+    def embedded(self, embedded: g.Embedded) -> None:
+        self.at("by", embedded.by)
+        named = (self.known("flow", name, self.flow.flows) for name in embedded.flows)
+        flows = [flow for flow in named if flow]
+        for flow in flows:
+            before = len(self.problems)
+            self.mapping("inputs", embedded.inputs, flow.state, self.flow.state)
+            if len(self.problems) == before:
+                self.supplies(flow, list(embedded.inputs))
+            self.mapping("outputs", embedded.outputs, self.flow.state, flow.state)
+        if flows:
+            ends = g.terminals_of(flow.model for flow in flows)
+            ports = [name for name, end in ends.items() if not end.failed]
+            routed = [port for port in embedded.routes if port != g.DONE or port in ends]
+            self.problems += port_faults(routed, [*ports, *ends], ports if len(ports) > 1 else ())
+
+    # Paths, types and names
+
     def at(self, option: str, path: object, state: Any = None, *, whole: bool = False) -> Any:
-        """The type at a path; Any if there is no path, or a wrong one."""
+        """The type at a path of this flow's state, or of another."""
         if path is None:
             return Any
         if not isinstance(path, str) or not (path or whole):
-            self.problems.append(f"{option} must be a dotted path, not {path!r:.60}.")
+            self.problems.append(
+                f'{option}= must be a path in the state, such as "order.items", not {path!r:.60}.'
+            )
             return Any
         try:
-            return hints.hint_at(self.flow.state if state is None else state, path)
+            return hints.hint_at(state or self.flow.state, path, writing=option in _WRITTEN)
         except LookupError as error:
             self.problems.append(f"{option}={path!r}: {error}")
             return Any
@@ -72,108 +153,31 @@ class _Checker:
         if not can_be(hint, wanted):
             self.problems.append(f"{what} is {name_of(hint)}, but {where} {name_of(wanted)}.")
 
-    def known(self, kind: str, name: str | None, catalog: Mapping[str, Any]) -> Any:
+    def becomes(self, what: str, hint: Any, wanted: Any, where: str) -> None:
+        """Like `fits`, on the way into a new state, where a dict is made a record."""
+        if not (can_be(hint, dict) and any(map(hints.fields_of, hints.options(wanted)))):
+            self.fits(what, hint, wanted, where)
+
+    def known(self, kind: str, name: str | None, catalog: Mapping[str, T]) -> T | None:
         if name and name not in catalog:
             self.problems.append(f"there is no {kind} {name!r}. {suggest(name, catalog)}")
         return catalog.get(name or "")
 
-    def takes_state(self, name: str | None) -> None:
+    def takes_state(self, name: str | None, who: str) -> None:
         if code := self.known("function", name, self.flow.code):
-            self.fits("the state here", self.flow.state, code.takes, f"{name} takes")
-
-    def check(self, placement: g.Placement) -> None:
-        match placement:
-            case g.Single():
-                self.takes_state(placement.node)
-                code = self.flow.code.get(placement.node)
-                for port in set(code.ports if code else ()) - placement.routes.keys():
-                    self.problems.append(f"has no route for {port!r}.")
-            case g.Gather():
-                self.fits("a report", dict, self.at("report", placement.report), "report= holds")
-                for path, rule in placement.merge.items():
-                    self.at("merge", path)
-                    if rule not in g.MERGE_RULES and rule not in self.flow.code:
-                        self.problems.append(
-                            f"has no merge rule {rule!r}. {suggest(rule, g.MERGE_RULES)}"
-                        )
-            case g.Scatter():
-                self.scatter(placement)
-            case g.Loop():
-                element = self.element("over", placement.over)
-                element = list[element] if placement.batch else element  # type: ignore[valid-type]
-                self.fits("an element", element, self.at("item", placement.item), "item= holds")
-                self.takes_state(placement.until)
-                self.takes_state(placement.skip)
-            case g.Try():
-                for path, value in (placement.fallback or {}).items():
-                    try:
-                        conformed = conform(value, self.at("fallback", path))
-                        placement.fallback[path] = self.codec.copy(conformed)  # type: ignore[index]
-                    except ValueRefused as refusal:
-                        self.problems.append(f"the fallback for {path!r} does not fit: {refusal}")
-            case g.Embedded():
-                self.embedded(placement)
-            case g.Wait():
-                for option in ("ask", "into", "key"):
-                    self.at(option, getattr(placement, option))
-                self.takes_state(placement.key_function)
+            self.fits("the state here", self.flow.state, code.takes, f"{who} takes")
 
     def mapping(self, option: str, mapping: Mapping[str, str], to: Any, origin: Any) -> None:
+        fits = self.becomes if option == "inputs" else self.fits
         for destination, source in mapping.items():
-            given = self.at(option, source, origin, whole=not destination)
+            given = self.at(option, source or "", origin, whole=not destination)
             wanted = self.at(option, destination, to, whole=not source)
-            self.fits(repr(source), given, wanted, f"{destination!r} holds")
+            fits(repr(source), given, wanted, f"{destination!r} holds")
 
     def supplies(self, flow: Definition, paths: list[str]) -> None:
-        if "" not in paths:
-            for name in hints.required_fields(flow.state):
-                if name not in paths:
-                    self.problems.append(
-                        f"{name_of(flow.state)} needs a value for {name!r}. "
-                        f"Map one to it: inputs={{{name!r}: ...}}."
-                    )
-
-    def embedded(self, placement: g.Embedded) -> None:
-        self.at("by", placement.by)
-        ends: dict[str, g.Terminal] = {}
-        for name in placement.flows:
-            if flow := self.known("flow", name, self.flow.flows):
-                self.mapping("inputs", placement.inputs, flow.state, self.flow.state)
-                self.mapping("outputs", placement.outputs, self.flow.state, flow.state)
-                self.supplies(flow, list(placement.inputs))
-                ends |= flow.model.terminals()
-        for port in placement.routes.keys() - {*ends, g.DONE, g.FAILED} if ends else ():
-            self.problems.append(f"has no port {port!r}. {suggest(port, ends)}")
-        ports = [name for name, end in ends.items() if not end.failed]
-        if missing := [port for port in ports if port not in placement.routes and len(ports) > 1]:
-            self.problems.append(
-                f"has no route for {', '.join(map(repr, missing))}. A flow's terminals are its "
-                f"ports: add .route({{{missing[0]!r}: ...}}); the body [] leads to the next step."
-            )
-
-    def scatter(self, scatter: g.Scatter) -> None:
-        element, result, ports = self.element("over", scatter.over), Any, [g.DONE]
-        self.fits("a failed item", dict, self.element("errors", scatter.errors), "errors= holds")
-        if code := self.known("function", scatter.function, self.flow.code):
-            result = code.gives
-            self.fits("an item", element, code.takes, f"{scatter.function} takes")
-            for source in scatter.inputs.values():
-                self.at("inputs", source)
-            if scatter.item is not None:
-                self.problems.append("has item=, but a function is simply given the item.")
-        elif flow := self.known("flow", scatter.flow, self.flow.flows):
-            result, ports = flow.state, list(flow.model.terminals())
-            self.mapping("inputs", scatter.inputs, flow.state, self.flow.state)
-            self.supplies(flow, [scatter.item or "", *scatter.inputs])
-            wanted = self.at("item", scatter.item, flow.state) if scatter.item else flow.state
-            if not (can_be(element, dict) and hints.fields_of(wanted)):  # a dict is made a record
-                self.fits("an item", element, wanted, "the body takes")
-        self.fits("a result", result, self.element("into", scatter.into), "into= holds")
-        if strategy := self.known("strategy", scatter.strategy, self.flow.strategies):
-            for path in strategy.writes:
-                self.at("into", path)
-            for path in strategy.reads:
-                self.at("field", path, result, whole=True)
-            for port in strategy.ports:
-                if port not in ports:
-                    self.problems.append(f"its items have no port {port!r}. {suggest(port, ports)}")
+        for name in () if "" in paths else hints.required_fields(flow.state):
+            if name not in paths:
+                self.problems.append(
+                    f"{name_of(flow.state)} needs a value for {name!r}. "
+                    f"Map one to it: inputs={{{name!r}: ...}}."
+                )

@@ -1,5 +1,6 @@
 """A flow: checked and compiled when it is built."""
 
+import copy
 import hashlib
 import sys
 from collections.abc import Iterable, Mapping
@@ -8,13 +9,14 @@ from typing import Any, Generic
 
 import msgspec
 
-from anabranch.authoring.base import Body, Routes, S, Step
-from anabranch.authoring.checks import check, check_state, declared_classes
-from anabranch.authoring.lower import Lowering
+from anabranch.authoring.base import Body, Routes, S, Step, T
+from anabranch.authoring.checks import check
+from anabranch.authoring.declared import check_state, check_types, declared_classes
+from anabranch.authoring.lower import Lowering, within
 from anabranch.authoring.steps import Embed
 from anabranch.contracts.store import StoredFlow
 from anabranch.model.errors import Fault, FlowError
-from anabranch.model.graph import Try
+from anabranch.model.graph import FlowModel, Try
 from anabranch.model.validate import validate
 from anabranch.runtime.code import Definition
 from anabranch.runtime.compile import compile_plan
@@ -43,17 +45,20 @@ class Flow(Step[Any], Generic[S]):
     ) -> None:
         if not isinstance(name, str) or not name:
             raise FlowError(str(name), [Fault("Flow", "needs a name: Flow(name, State, [steps]).")])
-        lowering = Lowering(name, state)
-        lowering.definition.types = tuple(types)
-        if faults := list(check_state(lowering.definition)):
-            raise FlowError(name, faults)
+        if isinstance(types, Iterable) and not isinstance(types, type | str):
+            types = tuple(types)
+        wrong_state, wrong_types = list(check_state(name, state)), list(check_types(name, types))
+        lowering = Lowering(name, Any if wrong_state else state)
+        lowering.definition.types = () if wrong_types else tuple(types)
+        lowering.faults += wrong_state + wrong_types
         self._adopt(lowering.lower(steps, pre, post), lowering.own, lowering.faults)
 
     @classmethod
     def from_definition(cls, definition: Definition) -> "Flow[Any]":
         """A flow whose graph is wired by hand, as a document's is."""
         flow = cls.__new__(cls)
-        flow._adopt(definition, definition.family(), list(check_state(definition)))
+        faults = list(check_state(definition.model.name, definition.state))
+        flow._adopt(definition, definition.family(), faults)
         return flow
 
     def _adopt(
@@ -62,9 +67,11 @@ class Flow(Step[Any], Generic[S]):
         self.name, self.state, self.definition = definition.model.name, definition.state, definition
         self.codec = Codec(declared_classes(definition, faults))
         for each in unchecked:
-            inside = "" if each is definition else each.model.name.partition("/")[2] + " > "
             found = [*validate(each.model), *check(each, self.codec)]
-            faults += (Fault(inside + place, message) for place, message in found)
+            for place, message in found:  # a gather is written as part of its Split
+                faults.append(
+                    Fault(within(each, definition) + place.removesuffix(":gather"), message)
+                )
         if faults:
             raise FlowError(self.name, faults)
         self.plan = compile_plan(definition)
@@ -80,7 +87,7 @@ class Flow(Step[Any], Generic[S]):
         """This flow as a step, with paths mapped in and out as `{destination: source}`."""
         return Embed(self, inputs=inputs, outputs=outputs, name=name)
 
-    def route(self, routes: Routes[str, Any]) -> Step[Any]:
+    def route(self, routes: Routes[str, T]) -> Step[T]:
         return self.embed().route(routes)
 
     def named(self, name: str) -> Embed:  # type: ignore[override]
@@ -93,7 +100,7 @@ class Flow(Step[Any], Generic[S]):
     def stored(self) -> StoredFlow:
         """What a run records of the flow that it starts on."""
         models = [each.model for each in self.definition.family()]
-        data = msgspec.json.encode(models, enc_hook=lambda value: type(value).__name__)
+        data = msgspec.json.encode(list(map(_as_json, models)))
         cleans_up = any(
             model.post or any(isinstance(each, Try) and each.finally_ for each in model.walk())
             for model in models
@@ -103,3 +110,20 @@ class Flow(Step[Any], Generic[S]):
 
     def __repr__(self) -> str:
         return f"<Flow {self.name}>"
+
+
+def _as_json(model: FlowModel) -> FlowModel:
+    """The model, with the name of its type in place of a fallback that JSON cannot hold."""
+
+    def fallbacks(model: FlowModel) -> list[dict[str, Any]]:
+        return [each.fallback for each in model.walk() if isinstance(each, Try) and each.fallback]
+
+    if fallbacks(model):
+        model = copy.deepcopy(model)
+    for values in fallbacks(model):
+        for path, value in values.items():
+            try:
+                values[path] = msgspec.Raw(msgspec.json.encode(value, order="deterministic"))
+            except (TypeError, ValueError):
+                values[path] = type(value).__name__
+    return model

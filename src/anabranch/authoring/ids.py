@@ -1,6 +1,6 @@
 """Placement ids. They come from names, never from positions, so that a flow can be edited."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from anabranch.authoring import steps as s
@@ -21,24 +21,28 @@ def flatten(body: Any) -> Iterator[Any]:
 
 
 def inside(step: Any) -> list[Any]:
-    return list(flatten(list(step.branches.values()) if isinstance(step, s.Split) else step.body))
+    body = step.branches if isinstance(step, s.Split) else step.body
+    return list(flatten(list(body.values()) if isinstance(body, Mapping) else body))
 
 
 def id_of(step: Any, after: str = "") -> str:
     """`after` names what precedes a Sleep, which has no node to take its name from."""
     match step:
         case s.End():
-            return f"end:{step.name}"
+            return f"end:{text_of(step.name)}"
         case s.Goto(step=str(id)):
-            return id
+            return text_of(id)
         case s.Goto():
             return id_of(next(flatten(step.step), None))
         case Step(name=name) if name is not None:
-            return str(name)
+            return text_of(name)
         case Node():
-            return step.node_name
+            return text_of(step.node_name)
         case s.Embed():
-            return "|".join(getattr(each, "name", str(each)) for each in candidates(step))
+            return (
+                "|".join(str(getattr(each, "name", 0) or each) for each in candidates(step))
+                or "embed"
+            )
         case s.Scatter() if callable(step.body) and not isinstance(step.body, Step):
             return f"scatter:{name_of(step.body)}"
         case s.Split() | s.Scatter() | s.Loop() | s.Try():
@@ -48,6 +52,11 @@ def id_of(step: Any, after: str = "") -> str:
         case s.Sleep() if after:
             return f"sleep:{after}"
     return type(step).__name__.lower()
+
+
+def text_of(name: object) -> str:
+    """A name as plain text, which a member of a str enum is not."""
+    return str.__str__(name) if isinstance(name, str) else repr(name)
 
 
 def candidates(embed: s.Embed) -> list[Any]:

@@ -1,303 +1,304 @@
 """From nested Python steps to a flat graph."""
 
 import builtins
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from anabranch.authoring import steps as s
+from anabranch.authoring.arguments import mend
 from anabranch.authoring.base import Step
-from anabranch.authoring.ids import candidates, flatten, id_of, inside
+from anabranch.authoring.catalog import Catalog
+from anabranch.authoring.ids import candidates, flatten, id_of, text_of
+from anabranch.authoring.items import flow_of, is_guarded, item_steps, item_type
 from anabranch.authoring.nodes import Node
-from anabranch.authoring.signatures import describe, describe_node, name_of
+from anabranch.authoring.signatures import name_of
 from anabranch.model import graph as g
-from anabranch.model.errors import Fault, suggest
+from anabranch.model.errors import Fault
 from anabranch.model.retry import seconds
-from anabranch.model.validate import choice
-from anabranch.runtime.code import Code, Definition, Strategy
-from anabranch.state import hints
+from anabranch.model.validate import choice, port_faults
+from anabranch.runtime.code import Definition, Strategy
 
 _END = "end:done"
+
+
+class _Ports(NamedTuple):
+    """The ports of a step, beside `failed`."""
+
+    onward: Sequence[str] = (g.DONE,)
+    """These lead to the next step unless they are routed."""
+    others: Collection[str] | None = ()
+    """These may be routed too. None if that cannot be known yet."""
+    required: Sequence[str] = ()
 
 
 class Lowering:
     """Builds one definition. What cannot be said in the model is noted in `faults`."""
 
     def __init__(self, name: str, state: Any, outer: "Lowering | None" = None) -> None:
-        self.code: dict[str, Code] = {}
-        self.strategies: dict[str, Strategy] = {}
+        self._catalog = Catalog(self._report)
+        self._strategies: dict[str, Strategy] = {}
         model = g.FlowModel(name, g.Graph({}, []))
-        self.definition = Definition(model, state, self.code, self.strategies)
+        self.definition = Definition(model, state, self._catalog.code, self._strategies)
         self.faults: list[Fault] = outer.faults if outer else []
         self.own: list[Definition] = outer.own if outer else []
         """The flow, and the bodies of its scatters, which are flows over their items."""
         self.own.append(self.definition)
-        self._described: dict[tuple[int, bool], Code] = {}
+        self._within = within(self.definition, self.own[0])
+        self._placed: dict[int, str] = {}
+        self._jumps: dict[str, Step[Any]] = {}
 
     def lower(self, body: Any, pre: Any = (), post: Any = ()) -> Definition:
         model = self.definition.model
         model.graph = graph = self._graph(body, "start", _END)
-        routes = [graph.entrypoints, *(each.routes for each in graph.placements)]
-        if any(_END in each.values() for each in routes):
+        if any(_END in routes.values() for routes in _routes(graph)):
             graph.placements.append(g.Terminal(id=_END, name=g.DONE))
         model.pre = self._graph(pre, "pre") if pre else None
         model.post = self._graph(post, "post") if post else None
+        if self._jumps:
+            self._land_jumps()
         return self.definition
+
+    def _report(self, place: str, message: str) -> None:
+        self.faults.append(Fault(self._within + place, message))
+
+    # Wiring
 
     def _graph(self, body: Any, label: str, end: str = g.OUT) -> g.Graph:
         placements: list[g.Placement] = []
         return g.Graph({"main": self._body(body, end, placements, label)}, placements)
 
-    def _body(self, body: Any, end: str, out: list[g.Placement], after: str) -> str:
+    def _body(self, body: Any, end: str, out: list[g.Placement], label: str) -> str:
         """Add a body's placements to `out`, leading on to `end`. Returns the id of its first."""
-        steps, ids = [], []
-        for step in flatten(body):
-            if isinstance(step, Step):
-                steps.append(step)
-                ids.append(after := id_of(step, after))
-            else:
-                advice = f"Did you mean {step.__name__}()?" if isinstance(step, type) else (
-                    "A body is a step or a list of steps; to jump, use Goto(...)."
-                )  # fmt: skip
-                self.faults.append(
-                    Fault(after, f"is followed by {step!r:.60}, which is no step. {advice}")
-                )
-        ids.append(end)
-        for step, id, following in zip(steps, ids, ids[1:], strict=False):
+        steps = list(self._identified(body, label))
+        ids = [*(id for id, _ in steps), end]
+        for (id, step), following in zip(steps, ids[1:], strict=True):
             if not isinstance(step, s.Goto):
-                self._step(step, id, following, out)
+                self._place(step, id, following, out)
         return ids[0]
 
-    def _step(self, step: Step[Any], id: str, following: str, out: list[g.Placement]) -> None:
-        if not id:
-            self.faults.append(Fault(self.definition.model.name, "has a step with an empty name."))
-        optional: Collection[str] = ()
-        ports: Collection[str] = (g.DONE,)
-        placement: g.Placement
-        match step:
-            case s.End():
-                out.append(g.Terminal(id=id, name=step.name, failed=step.failed))
-                return
-            case s.Break() | s.Continue():
-                out.append((g.Break if isinstance(step, s.Break) else g.Continue)(id=id))
-                return
-            case Node():
-                placement = self._node(step, id)
-                if (code := self.code.get(placement.node)) is None:
-                    ports, optional = (g.DONE,), step.routes
-                elif len(ports := code.ports) > 1:
-                    self._require(step, id, ports)
-            case s.Split():
-                placement = self._split(step, id, out)
-            case s.Scatter():
-                placement = self._scatter(step, id)
-                ports = g.SCATTER_PORTS if step.on_error == "continue" else ports
-            case s.Loop():
-                placement, optional = self._loop(step, id), ("exhausted",)
-            case s.Try() | s.Group():
-                placement = self._try(step, id)
-            case s.Embed():
-                placement, ports, optional = self._embed(step, id)
-            case s.Wait():
-                placement = g.Wait(
-                    id=id, ask=step.ask, into=step.into, timeout=seconds(step.timeout)
-                )
-                if callable(step.key):
-                    placement.key_function = self._function(step.key, f"{id}.key", id)
-                else:
-                    placement.key = step.key
-                optional = () if step.timeout is None else ("timeout",)
-            case _:
-                assert isinstance(step, s.Sleep), step
-                placement = g.Sleep(id=id, seconds=seconds(step.duration) or 0)
+    def _identified(self, body: Any, label: str) -> Iterator[tuple[str, Step[Any]]]:
+        id = label
+        for given in flatten(body):
+            if not isinstance(given, Step):
+                self._report(label if id is label else f"after {id}", _no_step(given))
+                continue
+            step, problems = mend(given)
+            if not isinstance(step, s.Goto):
+                id = self._placed[builtins.id(step._original)] = id_of(step, id)
+                yield id, step
+            elif not problems:
+                yield self._jump(step), step
+            for message in problems:
+                self._report(id, message)
+
+    def _jump(self, goto: s.Goto) -> str:
+        target = id_of(goto)
+        if isinstance(goto.step, Step) and target != id_of(goto.step, "elsewhere"):
+            target += f" {len(self._jumps)}"  # a Sleep's id depends on where it stands
+            self._jumps[target] = goto.step
+        return target
+
+    def _land_jumps(self) -> None:
+        model = self.definition.model
+        inner = [body for each in model.walk() for body in each.bodies().values()]
+        for routes in (each for graph in (*model.graphs(), *inner) for each in _routes(graph)):
+            for port, target in routes.items():
+                if step := self._jumps.get(target):
+                    routes[port] = self._placed.get(builtins.id(step._original), id_of(step))
+
+    def _place(self, step: Step[Any], id: str, following: str, out: list[g.Placement]) -> None:
+        placement, ports = self._placement(step, id, out)
         out.append(placement)
-        placement.routes = dict.fromkeys(ports, following)
-        known = [*ports, *optional, g.FAILED]
-        for port, body in step.routes.items():
-            if port not in known:
-                self.faults.append(Fault(id, f"has no port {port!r}. {suggest(port, known)}"))
-            port = str.__str__(port) if isinstance(port, str) else str(port)
+        placement.routes = dict.fromkeys(ports.onward, following)
+        routes = {text_of(port): body for port, body in step.routes.items()}
+        if ports.others is not None and not step._bad_routes:
+            known = [*ports.onward, *ports.others]
+            for message in port_faults(routes, known, ports.required, _advice(step)):
+                self._report(id, message)
+        for port, body in routes.items():
             placement.routes[port] = self._body(body, following, out, f"{id}:{port}")
 
-    def _require(self, step: Step[Any], id: str, ports: Collection[str]) -> None:
-        if missing := [port for port in ports if port not in step.routes]:
-            self.faults.append(
-                Fault(
-                    id,
-                    f"has no route for {', '.join(map(repr, missing))}. Add "
-                    f".route({{{missing[0]!r}: ...}}); the body [] leads to the next step.",
-                )
-            )
+    # Each kind of step
 
-    def _register(self, name: str, id: str, describe: Callable[[], Code]) -> str:
-        try:
-            code = describe()
-        except TypeError as error:
-            self.faults.append(Fault(id, str(error)))
-            return ""
-        # Closures and bound methods may share a name, and differ.
-        name = name if self.code.get(name, code) == code else f"{name}@{id}"
-        self.code[name] = code
-        return name
+    def _placement(
+        self, step: Step[Any], id: str, out: list[g.Placement]
+    ) -> tuple[g.Placement, _Ports]:
+        match step:
+            case Node():
+                return self._single(step, id)
+            case s.Split():
+                return self._split(step, id, out), _Ports()
+            case s.Scatter():
+                ports = _Ports() if step.on_error == "fail" else _Ports(g.SCATTER_PORTS)
+                return self._scatter(step, id), ports
+            case s.Loop():
+                return self._loop(step, id), _Ports(others=["exhausted"])
+            case s.Try():
+                return self._try(step, id), _Ports()
+            case s.Group():
+                return self._group(step, id), _Ports()
+            case s.Embed():
+                return self._embedded(step, id)
+            case s.Wait():
+                return self._wait(step, id), _Ports(others=["timeout"] * (step.timeout is not None))
+            case s.Sleep():
+                return g.Sleep(id=id, seconds=seconds(step.duration)), _Ports()
+            case s.End():
+                return g.Terminal(id=id, name=text_of(step.name), failed=step.failed), _Ports(())
+            case s.Break() | s.Continue():
+                return (g.Break if isinstance(step, s.Break) else g.Continue)(id=id), _Ports(())
+        self._report(id, f"{type(step).__name__} is no kind of step. Write a function with @node.")
+        return g.Single(id=id, node=""), _Ports(others=None)
 
-    def _function(self, function: Any, name: str, id: str, keywords: Collection[str] = ()) -> str:
-        if not callable(function):
-            self.faults.append(Fault(id, f"needs a function, not {function!r:.60}."))
-            return ""
-        return self._register(name, id, lambda: describe(function, keywords))
-
-    def _node(self, node: Node[Any, Any, ..., Any], id: str) -> g.Single:
-        def described() -> Code:
-            key = (
-                builtins.id(node.function),
-                node.batch,
-            )  # one node may be placed thousands of times
-            if key not in self._described:
-                self._described[key] = describe_node(node.function, batch=node.batch)
-            return self._described[key]
-
-        name = self._register(node.node_name, id, described)
-        return g.Single(id=id, node=name, retry=node.retry, timeout=seconds(node.timeout))
+    def _single(self, node: Node[Any, Any, ..., Any], id: str) -> tuple[g.Single, _Ports]:
+        name = self._catalog.node(node, id)
+        single = g.Single(id=id, node=name, retry=node.retry, timeout=seconds(node.timeout))
+        if (code := self._catalog.code.get(name)) is None:
+            return single, _Ports(others=None)
+        return single, _Ports(code.ports, required=code.ports if len(code.ports) > 1 else ())
 
     def _split(self, step: s.Split[Any], id: str, out: list[g.Placement]) -> g.Gather:
+        """Adds the split and its branches. What follows is routed from the gather."""
         gather = g.Gather(
             id=f"{id}:gather", join=step.join, on_error=step.on_error, losers=step.losers,
             report=step.report,
         )  # fmt: skip
-        gather.merge = {
-            path: rule if isinstance(rule, str) else self._rule(rule, f"{id}.merge.{path}")
-            for path, rule in step.merge.items()
-        }
-        needs = {
-            branch: [n] if isinstance(n, str) else list(dict.fromkeys(n))
-            for branch, n in step.needs.items()
-        }
-        split = g.Split(id=id, gather=gather.id, needs=needs, timeout=seconds(step.timeout))
+        for path, rule in (step.merge or {}).items():
+            gather.merge[path] = (
+                rule if isinstance(rule, str) else self._catalog.rule(rule, path, id)
+            )
+        split = g.Split(id=id, gather=gather.id, timeout=seconds(step.timeout))
         out.append(split)
-        if not all(isinstance(branch, str) and branch for branch in step.branches):
-            self.faults.append(Fault(id, 'needs a name for each branch: {"name": body, ...}.'))
-        split.routes = {
-            str(branch): self._body(body, gather.id, out, str(branch))
-            for branch, body in step.branches.items()
-        }
+        for branch, needed in (step.needs or {}).items():
+            names = [needed] if isinstance(needed, str) else dict.fromkeys(needed)
+            split.needs[text_of(branch)] = list(map(text_of, names))
+        for branch, body in step.branches.items():
+            split.routes[text_of(branch)] = self._body(body, gather.id, out, text_of(branch))
         return gather
 
-    def _rule(self, rule: Any, name: str) -> str:
-        if callable(rule):
-            self.code[name] = Code(rule, is_async=False, takes_context=False)
-        return name if callable(rule) else repr(rule)
-
-    def _loop(self, step: s.Loop[Any], id: str) -> g.Loop:
-        until, skip = (
-            None if test is None else self._function(test, f"{id}.{name}", id)
-            for name, test in (("until", step.until), ("skip", step.skip))
-        )
-        return g.Loop(
-            id=id, body=self._graph(step.body, id), over=step.over, item=step.item,
-            batch=step.batch, until=until, skip=skip, max_iterations=step.max_iterations,
-        )  # fmt: skip
-
-    def _try(self, step: s.Try[Any] | s.Group[Any], id: str) -> g.Try:
-        placement = g.Try(id=id, body=self._graph(step.body, id), timeout=seconds(step.timeout))
-        if isinstance(step, s.Group):
-            problems = choice("on_error", step.on_error, ("fail", "continue"))
-            self.faults += (Fault(id, message) for message in problems)
-            placement.fallback = {} if step.on_error == "continue" else None
-            return placement
-        placement.retry = step.retry
-        placement.fallback = None if step.fallback is None else dict(step.fallback)
-        if step.catch is not None:
-            placement.catch = self._graph(step.catch, f"{id}:catch")
-        if step.finally_ is not None:
-            placement.finally_ = self._graph(step.finally_, f"{id}:finally")
-        return placement
-
-    def _include(self, flow: Definition, id: str) -> str:
-        name = flow.model.name
-        if self.definition.flows.setdefault(name, flow) is not flow:
-            self.faults.append(Fault(id, f"runs a second flow called {name!r}. Rename one."))
-        return name
-
-    def _embed(self, step: s.Embed, id: str) -> tuple[g.Embedded, list[str], list[str]]:
-        root, flows = self.own[0], []
-        for each in candidates(step):
-            flow = root if each == root.model.name else getattr(each, "definition", None)
-            if flow is None:
-                advice = f"Give a Flow, or this flow's own name, {root.model.name!r}."
-                self.faults.append(Fault(id, f"cannot embed {each!r}. {advice}"))
-            else:
-                flows.append(flow)
-        inputs, outputs = step.inputs, step.outputs
-        if inputs is None and all(flow.state == self.definition.state for flow in flows):
-            inputs, outputs = {"": ""}, {"": ""} if outputs is None else outputs
-        names = [self._include(flow, id) for flow in flows] or [""]
-        placement = g.Embedded(
-            id=id, flows=names, by=step.by, inputs=dict(inputs or {}), outputs=dict(outputs or {})
-        )
-        ends = [end for flow in flows for end in flow.model.terminals().values()]
-        if root in flows or not flows:  # its terminals are not known yet, so they are checked later
-            return placement, [g.DONE], list(step.routes)
-        ports = list(dict.fromkeys(end.name for end in ends if not end.failed))
-        return (
-            placement,
-            ports if len(ports) == 1 else [g.DONE] * (g.DONE in ports),
-            [end.name for end in ends],
-        )
-
     def _scatter(self, step: s.Scatter, id: str) -> g.Scatter:
-        placement = g.Scatter(
-            id=id, over=step.over, item=step.item, inputs=dict(step.inputs),
+        scatter = g.Scatter(
+            id=id, over=step.over, item=step.item, inputs=dict(step.inputs or {}),
             concurrency=step.concurrency, on_error=step.on_error, errors=step.errors,
         )  # fmt: skip
         if isinstance(step.into, Strategy):
-            placement.strategy = f"{step.into.name}@{id}"
-            self.strategies[placement.strategy] = step.into
+            scatter.strategy = f"{step.into.name}@{id}"
+            self._strategies[scatter.strategy] = step.into
         else:
-            placement.into = step.into
+            scatter.into = step.into
         if isinstance(step.body, Step | list | tuple):
-            placement.flow = self._include(self._item_flow(step, id), id)
+            flow = None if is_guarded(step) else flow_of(step.body)
+            scatter.flow = self._include(flow or self._item_flow(step, id), id)
         else:
-            placement.function = self._function(step.body, name_of(step.body), id, step.inputs)
-            placement.retry, placement.timeout = step.retry, seconds(step.timeout)
-        return placement
+            scatter.function = self._catalog.function(
+                step.body, name_of(step.body), id, "its body", scatter.inputs
+            )
+            scatter.retry, scatter.timeout = step.retry, seconds(step.timeout)
+        return scatter
 
     def _item_flow(self, step: s.Scatter, id: str) -> Definition:
-        """The body as a flow whose terminals are the item's ports."""
-        body, guarded = inside(step), step.retry is not None or step.timeout is not None
-        flow: Definition | None = getattr(step.body, "definition", None)
-        if flow is not None and not guarded:
-            return flow
-        ends: Mapping[str, bool] = {}
-        if flow is not None:
-            ends = {name: end.failed for name, end in flow.model.terminals().items()}
-        elif len(body) == 1 and isinstance(body[0], Node):
-            ends = dict.fromkeys(_code_of(body[0]).ports, False)
-        # A failed terminal stays unrouted, which makes it a failure that can be retried.
-        routes = {port: s.End(port) for port, failed in ends.items() if not failed}
-        if routes:
-            body = [body[0]._with(routes={**routes, **body[0].routes})]
-        if guarded:
-            body = [s.Try(body, retry=step.retry, timeout=step.timeout, name="try")]
-        state = flow.state if flow else self._item_type(step)
-        return Lowering(f"{self.definition.model.name}/{id}", state, self).lower(body)
+        name, state = f"{self.definition.model.name}/{id}", item_type(step, self.definition.state)
+        return Lowering(name, state, self).lower(item_steps(step))
 
-    def _item_type(self, step: s.Scatter) -> Any:
-        """What the body's first node says it takes, or else what the list says it holds."""
-        pending = inside(step)[::-1]
-        while pending:
-            each = pending.pop()
-            if isinstance(each, Node) and (takes := _code_of(each).takes) is not Any:
-                return takes
-            if isinstance(each, s.Split | s.Loop | s.Try | s.Group):
-                pending += inside(each)[::-1]
-        try:
-            element = hints.element_of(hints.hint_at(self.definition.state, step.over))
-        except (LookupError, AttributeError):
-            element = None
-        return dict if step.item else element or Any
+    def _loop(self, step: s.Loop[Any], id: str) -> g.Loop:
+        return g.Loop(
+            id=id, body=self._graph(step.body, id), over=step.over, item=step.item,
+            batch=step.batch, max_iterations=step.max_iterations,
+            until=self._question(step.until, "until", id),
+            skip=self._question(step.skip, "skip", id),
+        )  # fmt: skip
+
+    def _question(self, function: Any, option: str, id: str) -> str | None:
+        if function is None:
+            return None
+        return self._catalog.function(function, f"{id}.{option}", id, f"{option}=")
+
+    def _try(self, step: s.Try[Any], id: str) -> g.Try:
+        def graph(body: Any, part: str) -> g.Graph | None:
+            return None if body is None else self._graph(body, f"{id}:{part}")
+
+        return g.Try(
+            id=id, body=self._graph(step.body, id), retry=step.retry, timeout=seconds(step.timeout),
+            catch=graph(step.catch, "catch"), finally_=graph(step.finally_, "finally"),
+            fallback=None if step.fallback is None else dict(step.fallback),
+        )  # fmt: skip
+
+    def _group(self, step: s.Group[Any], id: str) -> g.Try:
+        for message in choice("on_error", step.on_error, ("fail", "continue")):
+            self._report(id, message)
+        return g.Try(
+            id=id, body=self._graph(step.body, id), timeout=seconds(step.timeout),
+            fallback={} if step.on_error == "continue" else None,
+        )  # fmt: skip
+
+    def _wait(self, step: s.Wait, id: str) -> g.Wait:
+        wait = g.Wait(id=id, ask=step.ask, into=step.into, timeout=seconds(step.timeout))
+        if callable(step.key):
+            wait.key_function = self._question(step.key, "key", id)
+        else:
+            wait.key = step.key
+        return wait
+
+    def _embedded(self, step: s.Embed, id: str) -> tuple[g.Embedded, _Ports]:
+        root, flows = self.own[0], []
+        for each in candidates(step):
+            if flow := root if each == root.model.name else flow_of(each):
+                flows.append(flow)
+            else:
+                advice = f"Give a Flow, or this flow's own name, {root.model.name!r}."
+                self._report(id, f"cannot embed {each!r:.60}. {advice}")
+        inputs, outputs = step.inputs, step.outputs
+        if inputs is None and all(flow.state == self.definition.state for flow in flows):
+            inputs, outputs = {"": ""}, {"": ""} if outputs is None else outputs
+        embedded = g.Embedded(
+            id=id, by=step.by, inputs=dict(inputs or {}), outputs=dict(outputs or {}),
+            flows=[self._include(flow, id) for flow in flows] or [""] * len(candidates(step)),
+        )  # fmt: skip
+        if root in flows or not flows:  # its terminals are not known yet, so they are checked later
+            return embedded, _Ports(others=None)
+        ends = g.terminals_of(flow.model for flow in flows)
+        ports = [name for name, end in ends.items() if not end.failed]
+        required = [port for port in ports if port != g.DONE and len(ports) > 1]
+        return embedded, _Ports(ports or [g.DONE], ends, required)
+
+    def _include(self, flow: Definition, id: str) -> str:
+        name = flow.model.name
+        # The bodies of two scatters have one name only if the scatters have one id.
+        if self.definition.flows.setdefault(name, flow) is not flow and flow is not self.own[-1]:
+            self._report(id, f"runs a second flow called {name!r}. Rename one.")
+        return name
 
 
-def _code_of(node: Node[Any, Any, ..., Any]) -> Code:
-    try:
-        return describe_node(node.function, batch=node.batch)
-    except TypeError:  # reported where the node is placed
-        return Code(node.function, is_async=False, takes_context=False)
+def within(flow: Definition, root: Definition) -> str:
+    """What leads up to the ids of a scatter's body, in the place of a fault."""
+    if flow is root:
+        return ""
+    return flow.model.name.removeprefix(f"{root.model.name}/").replace("/", " > ") + " > "
+
+
+def _routes(graph: g.Graph) -> list[dict[str, str]]:
+    return [graph.entrypoints, *(each.routes for each in graph.placements)]
+
+
+def _no_step(given: object) -> str:
+    if isinstance(given, type) and issubclass(given, Step):
+        return f"{given.__name__} is a class. Did you mean {given.__name__}(...)?"
+    if isinstance(given, str):
+        advice = f"Give the step itself, or jump to it with Goto({given!r})."
+    elif isinstance(given, dict):
+        advice = "For branches use Split({...}), and for ports .route({...})."
+    else:
+        advice = "A body is a step, a function, or a list of them; [] is an empty one."
+    return f"{given!r:.60} is no step. {advice}"
+
+
+def _advice(step: Step[Any]) -> dict[str, str]:
+    """How a step gets a port that it lacks. The key "" stands for any that is like none."""
+    match step:
+        case Node():
+            return {"": 'A node declares its ports in its return type: -> Literal["yes", "no"].'}
+        case s.Wait():
+            return {"timeout": "Only a Wait with timeout= has it."}
+        case s.Scatter():
+            return dict.fromkeys(g.SCATTER_PORTS, 'Only a Scatter with on_error="continue" has it.')
+    return {}

@@ -2,13 +2,26 @@
 
 from collections.abc import Callable, Coroutine
 from functools import update_wrapper
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
-from anabranch.authoring.base import Routes, S, S_contra, Step
+from anabranch.authoring.base import Routes, S, S_contra, Step, T
 from anabranch.authoring.signatures import name_of
 from anabranch.model.retry import Duration, Retry
 
 A = ParamSpec("A")
+B = ParamSpec("B")
 P = TypeVar("P", bound=str)
 R = TypeVar("R", covariant=True)
 Done = Literal["done"]
@@ -29,13 +42,25 @@ class Node(Step[S_contra], Generic[S_contra, P, A, R]):
         if not callable(function):
             raise TypeError(f"@node goes on a function, not {function!r}. Did you mean name=...?")
         update_wrapper(self, function, updated=())
-        self.function = function
-        self.node_name = name or name_of(function)
+        self.function: Callable[A, R] = function
+        self.node_name = name_of(function) if name is None else name
         self.retry, self.timeout, self.batch = retry, timeout, batch
 
     def __call__(self, *args: A.args, **kwargs: A.kwargs) -> R:
         return self.function(*args, **kwargs)
 
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(
+        self: "Node[Any, P, Concatenate[Any, list[S], B], R]", instance: object, owner: type
+    ) -> "Node[S, P, Concatenate[list[S], B], R]": ...
+    @overload
+    def __get__(
+        self: "Node[Any, P, Concatenate[Any, S, B], R]", instance: object, owner: type
+    ) -> "Node[S, P, Concatenate[S, B], R]": ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> Any: ...
     def __get__(self, instance: object, owner: type) -> Any:
         """As a method, it is bound like any other."""
         bind = getattr(self.function, "__get__", None)
@@ -43,7 +68,7 @@ class Node(Step[S_contra], Generic[S_contra, P, A, R]):
             return self
         return self._with(function=bind(instance, owner))
 
-    def route(self, routes: Routes[P | Literal["failed"], S_contra]) -> Step[S_contra]:
+    def route(self, routes: Routes[P | Literal["failed"], T]) -> Step[S_contra] | Step[T]:
         """Lead each port to a body, which then rejoins at the next step."""
         return self._routed(routes)  # type: ignore[no-any-return]
 
@@ -97,55 +122,57 @@ class _BatchDecorator(Protocol):
     ) -> Node[S, P, Concatenate[list[S], A], list[P]]: ...
 
 
+class _Options(TypedDict, total=False):
+    name: str | None
+    retry: Retry | None
+    timeout: Duration | None
+
+
 @overload
 def node(
-    function: Callable[Concatenate[S, A], Later[None]], /
+    function: Callable[Concatenate[S, A], Later[None]], /, **options: Unpack[_Options]
 ) -> Node[S, Done, Concatenate[S, A], Later[None]]: ...
 @overload
 def node(
-    function: Callable[Concatenate[S, A], Later[P]], /
+    function: Callable[Concatenate[S, A], Later[P]], /, **options: Unpack[_Options]
 ) -> Node[S, P, Concatenate[S, A], Later[P]]: ...
 @overload
 def node(
-    function: Callable[Concatenate[S, A], Later[P | None]], /
+    function: Callable[Concatenate[S, A], Later[P | None]], /, **options: Unpack[_Options]
 ) -> Node[S, P | Done, Concatenate[S, A], Later[P | None]]: ...
 @overload
 def node(
-    function: Callable[Concatenate[S, A], None], /
+    function: Callable[Concatenate[S, A], None], /, **options: Unpack[_Options]
 ) -> Node[S, Done, Concatenate[S, A], None]: ...
 @overload
-def node(function: Callable[Concatenate[S, A], P], /) -> Node[S, P, Concatenate[S, A], P]: ...
+def node(
+    function: Callable[Concatenate[S, A], P], /, **options: Unpack[_Options]
+) -> Node[S, P, Concatenate[S, A], P]: ...
 @overload
 def node(
-    function: Callable[Concatenate[S, A], P | None], /
+    function: Callable[Concatenate[S, A], P | None], /, **options: Unpack[_Options]
 ) -> Node[S, P | Done, Concatenate[S, A], P | None]: ...
 @overload
 def node(
+    function: Callable[Concatenate[list[S], A], R],
+    /,
     *,
-    name: str | None = None,
-    retry: Retry | None = None,
-    timeout: Duration | None = None,
-    batch: Literal[False] = False,
-) -> _Decorator: ...
-@overload
-def node(
-    *,
-    name: str | None = None,
-    retry: Retry | None = None,
-    timeout: Duration | None = None,
     batch: Literal[True],
-) -> _BatchDecorator: ...
+    **options: Unpack[_Options],
+) -> Node[S, str, Concatenate[list[S], A], R]: ...
 @overload
+def node(**options: Unpack[_Options]) -> _Decorator: ...
+@overload
+def node(*, batch: Literal[True], **options: Unpack[_Options]) -> _BatchDecorator: ...
 def node(
-    function: Callable[..., Any],
+    function: Any = None,
     /,
     *,
     name: str | None = None,
     retry: Retry | None = None,
     timeout: Duration | None = None,
     batch: bool = False,
-) -> Node[Any, str, ..., Any]: ...
-def node(function: Any = None, /, **options: Any) -> Any:
+) -> Any:
     """Make a node of a function, a bound method or a callable object.
 
     Its return type declares its ports: `Literal["a", "b"]`, or None for the one port "done".
@@ -153,5 +180,5 @@ def node(function: Any = None, /, **options: Any) -> Any:
     for each.
     """
     if function is None:
-        return lambda function: Node(function, **options)
-    return Node(function, **options)
+        return lambda function: Node(function, name, retry, timeout, batch)
+    return Node(function, name, retry, timeout, batch)

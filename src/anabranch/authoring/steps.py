@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from anabranch.authoring.base import Body, Predicate, Routes, S, Step
+from anabranch.authoring.base import Body, Predicate, Routes, S, Step, T
 from anabranch.model.graph import Join, OnError
 from anabranch.model.retry import Duration, Retry
 from anabranch.runtime.code import Strategy
@@ -18,7 +18,7 @@ Rule = Literal["same", "sum", "first", "last"] | Callable[[Any, list[Any]], Any]
 
 
 class _Routable(Step[S], Generic[S, P]):
-    def route(self, routes: Routes[P, S]) -> Step[S]:
+    def route(self, routes: Routes[P, T]) -> Step[S] | Step[T]:
         """Lead ports to bodies, which then rejoin at the next step."""
         return self._routed(routes)  # type: ignore[no-any-return]
 

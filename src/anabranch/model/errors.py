@@ -54,7 +54,7 @@ class ValueRefused(Refusal):
         return self
 
     def __str__(self) -> str:
-        where = ".".join(map(str, self.path[:12]))
+        where = ".".join(map(str, self.path[:12])) + "..." * (len(self.path) > 12)
         return f"at {where!r}: {self.args[0]}" if where else str(self.args[0])
 
 
@@ -78,11 +78,17 @@ class FailedEnd(AnabranchError):
     """A flow reached a terminal that is marked as failed."""
 
 
+def nearest(name: object, valid: Iterable[object]) -> str | None:
+    """The valid name that was probably meant."""
+    names = {str(each).lower(): str(each) for each in valid}
+    return next((names[each] for each in get_close_matches(str(name).lower(), names, n=1)), None)
+
+
 def suggest(name: object, valid: Iterable[object]) -> str:
     """A sentence that offers the nearest valid name, or lists them if none is near."""
-    names = [str(each) for each in valid]
-    if near := get_close_matches(str(name), names, n=1):
-        return f"Did you mean {near[0]!r}?"
+    names = [str(each) if isinstance(each, str) else each for each in dict.fromkeys(valid)]
+    if (near := nearest(name, names)) is not None:
+        return f"Did you mean {next(each for each in names if str(each) == near)!r}?"
     if not names:
         return "There are none."
     return f"Choose from {', '.join(map(repr, names[:12]))}{', ...' if len(names) > 12 else '.'}"

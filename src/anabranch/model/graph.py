@@ -1,6 +1,6 @@
 """A flow as a flat graph of placements. Code is referred to by name only."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -163,3 +163,8 @@ class FlowModel(Struct, omit_defaults=True):
 
     def terminals(self) -> dict[str, Terminal]:
         return {each.name: each for each in self.graph.walk() if isinstance(each, Terminal)}
+
+
+def terminals_of(flows: Iterable[FlowModel]) -> dict[str, Terminal]:
+    """The ports of a placement that embeds one of these flows."""
+    return {name: end for flow in flows for name, end in flow.terminals().items()}

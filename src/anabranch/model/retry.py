@@ -3,12 +3,16 @@
 import random
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal
+from typing import Literal, TypeGuard, overload
 
 Duration = float | timedelta
 Backoff = Literal["constant", "linear", "exponential", "decorrelated"]
 
 
+@overload
+def seconds(duration: Duration) -> float: ...
+@overload
+def seconds(duration: Duration | None) -> float | None: ...
 def seconds(duration: Duration | None) -> float | None:
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
@@ -16,6 +20,10 @@ def seconds(duration: Duration | None) -> float | None:
 def class_name(kind: type) -> str:
     """The name by which a stored failure is matched, without importing anything."""
     return kind.__qualname__
+
+
+def _is_exception(kind: object) -> TypeGuard[type[BaseException]]:
+    return isinstance(kind, type) and issubclass(kind, BaseException)
 
 
 @dataclass(frozen=True, init=False)
@@ -48,7 +56,7 @@ class Retry:
         kinds = on if isinstance(on, tuple | list) else (on,)
         vars(self).update(
             tries=tries,
-            on=tuple(class_name(kind) if isinstance(kind, type) else kind for kind in kinds),
+            on=tuple(class_name(kind) if _is_exception(kind) else kind for kind in kinds),
             backoff=backoff if isinstance(backoff, str) else "constant",
             delay=first,
             max_delay=seconds(max_delay),

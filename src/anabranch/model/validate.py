@@ -1,13 +1,13 @@
 """The faults that a flow's data shows, whatever its state's type and its code are."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import ChainMap, Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import get_args
 
 from anabranch.model import graph as g
-from anabranch.model.errors import Fault, suggest
+from anabranch.model.errors import Fault, nearest, suggest
 from anabranch.model.retry import Backoff, Retry
 from anabranch.model.topology import Topology, reachable
 
@@ -15,9 +15,17 @@ _ENDS = (g.Terminal, g.Break, g.Continue)
 
 
 def validate(flow: g.FlowModel) -> Iterator[Fault]:
-    yield from _repeats(flow)
+    miswired = list(_repeats(flow))
     for graph in flow.graphs():
-        yield from _wiring(flow, graph, set(), looping=False, top=graph is flow.graph)
+        miswired += _wiring(flow, graph, ChainMap(), top=graph is flow.graph)
+    yield from miswired
+    for graph in flow.graphs():
+        yield from _strays(graph)
+    inner = [body for each in flow.walk() for body in each.bodies().values()]
+    for graph in (*flow.graphs(), *inner):
+        if not miswired:  # a step that a wrong route was meant for is not at fault
+            yield from _unreachable(graph)
+        yield from _splits(graph)
     cleanups = [each.finally_ for each in flow.walk() if isinstance(each, g.Try)]
     for body in filter(None, (flow.pre, flow.post, *cleanups)):
         for end in (each for each in body.walk() if isinstance(each, g.Terminal)):
@@ -34,23 +42,28 @@ def _repeats(flow: g.FlowModel) -> Iterator[Fault]:
             counts[placement.id] += 1
         if isinstance(placement, _ENDS) and ends.setdefault(placement.id, placement) != placement:
             yield Fault(placement.id, "is both a failed and a successful end. Use two names.")
-    for id, count in counts.items():
-        if count > 1:
+    repeated = {id for id, count in counts.items() if count > 1}
+    for id in counts:
+        # An id that is made from a repeated one is mended with it.
+        sources = {id.partition(":")[2], id.removesuffix(":gather")} - {id}
+        if id in repeated and not sources & repeated:
+            how = "node(..., name=...)" if id == "lambda" else ".named(...) or name="
             yield Fault(
                 id,
-                f"is placed {count} times, and a resumed run could not tell them apart. "
-                "Give each its own name, with .named(...) or name=.",
+                f"is placed {counts[id]} times, and a resumed run could not tell them apart. "
+                f"Give each its own name, with {how}.",
             )
 
 
 def _wiring(
-    flow: g.FlowModel, graph: g.Graph, around: set[str], *, looping: bool, top: bool = False
+    flow: g.FlowModel, graph: g.Graph, around: ChainMap[str, None], *, top: bool = False
 ) -> Iterator[Fault]:
-    visible = around | {placement.id for placement in graph.placements}
+    visible = around.new_child(dict.fromkeys(each.id for each in graph.placements))
     wires = [(flow.name, target) for target in graph.entrypoints.values()]
     wires += [(each.id, target) for each in graph.placements for target in each.routes.values()]
-    broken = [wire for wire in wires if wire[1] not in visible and (top or wire[1] != g.OUT)]
-    for place, target in broken:
+    for place, target in wires:
+        if target in visible or (target == g.OUT and not top):
+            continue
         if any(each.id == target for each in flow.walk()):
             advice = "No route may enter a body midway, or leave a `finally_` or a phase."
             yield Fault(place, f"cannot jump to {target!r}. {advice}")
@@ -59,40 +72,72 @@ def _wiring(
             yield Fault(place, f"leads to {target!r}, which is not in the flow. {advice}")
     if not graph.entrypoints:
         yield Fault(flow.name, "has no entrypoint.")
-    elif not broken and len({each.id for each in graph.placements}) == len(graph.placements):
-        yield from _shape(Topology(graph))
     for placement in graph.placements:
-        if isinstance(placement, g.Break | g.Continue) and not looping:
-            yield Fault(placement.id, "is not inside a Loop on the same state.")
         for name, body in placement.bodies().items():
             # A jump out of clean-up would have to overrule the failure that it is cleaning up.
-            sealed = name == "finally"
-            inner = not sealed and (looping or isinstance(placement, g.Loop))
-            yield from _wiring(flow, body, set() if sealed else visible, looping=inner)
+            yield from _wiring(flow, body, ChainMap() if name == "finally" else visible)
 
 
-def _shape(topology: Topology) -> Iterator[Fault]:
+def _strays(graph: g.Graph, *, looping: bool = False) -> Iterator[Fault]:
+    for placement in graph.placements:
+        if isinstance(placement, g.Break | g.Continue) and not looping:
+            yield Fault(
+                placement.id, "is not inside a Loop on the same state, or is in a `finally_`."
+            )
+        for name, body in placement.bodies().items():
+            inner = name != "finally" and (looping or isinstance(placement, g.Loop))
+            yield from _strays(body, looping=inner)
+
+
+def _unreachable(graph: g.Graph) -> Iterator[Fault]:
+    """Only the first of each stretch: what follows it is mended with it."""
+    topology = Topology(graph)
     live = reachable([topology.entry], topology.edges)
     for id, placement in topology.placements.items():
         if id not in live and not isinstance(placement, (g.Gather, *_ENDS)):
             yield Fault(id, "can never run, because no route leads to it.")
-        if not isinstance(placement, g.Split):
-            continue
-        if placement.gather is not None and placement.gather not in topology.gathers:
-            advice = suggest(placement.gather, topology.gathers)
-            yield Fault(id, f"has no gather {placement.gather!r}. {advice}")
-        elif placement.gather is not None:
-            gather = topology.placements[placement.gather]
-            if isinstance(gather, g.Gather) and isinstance(gather.join, int):
-                if gather.join > len(placement.routes):
-                    yield Fault(id, f"has {len(placement.routes)} branches, so a quorum of "
-                                f"{gather.join} can never be met.")  # fmt: skip
-        elif placement.needs:
-            yield Fault(id, "has `needs`, so it must name the gather where its branches end.")
+            live |= reachable([id], topology.edges, lambda each: each not in live)  # noqa: B023
+
+
+def _splits(graph: g.Graph) -> Iterator[Fault]:
+    gathers = {each.id: each for each in graph.placements if isinstance(each, g.Gather)}
+    for split in (each for each in graph.placements if isinstance(each, g.Split)):
+        branches = len(split.routes)
+        if split.gather is None:
+            if split.needs:
+                yield Fault(split.id, "has `needs`, so it must name the gather where they end.")
+        elif split.gather not in gathers:
+            advice = suggest(split.gather, gathers)
+            yield Fault(split.id, f"has no gather {split.gather!r}. {advice}")
+        elif isinstance(join := gathers[split.gather].join, int) and join > branches > 0:
+            yield Fault(
+                split.id, f"has {branches} branches, so a quorum of {join} can never be met."
+            )
+
+
+def port_faults(
+    routed: Collection[str],
+    known: Sequence[str],
+    required: Collection[str] = (),
+    advice: Mapping[str, str] | None = None,
+) -> Iterator[str]:
+    """`advice` is by port. That for "" is for one that is like no known port."""
+    known, advice = [*known, g.FAILED], advice or {}
+    unknown = [port for port in routed if port not in known]
+    for port in unknown:
+        more = "" if nearest(port, known) else advice.get("", "")
+        yield f"has no port {port!r}. {advice.get(port) or suggest(port, known)} {more}".strip()
+    meant = {nearest(port, known) for port in unknown}
+    if missing := [port for port in required if port not in routed and port not in meant]:
+        yield (
+            f"has no route for {', '.join(map(repr, missing))}. Add "
+            f".route({{{missing[0]!r}: ...}}); the body [] leads to the next step."
+        )
 
 
 def _settings(placement: g.Placement) -> Iterator[str]:
-    yield from _duration("timeout", getattr(placement, "timeout", None))
+    if (timeout := getattr(placement, "timeout", None)) is not None:
+        yield from _duration("timeout", timeout)
     if (retry := getattr(placement, "retry", None)) is not None:
         yield from _retry(retry)
     if isinstance(placement, g.Gather | g.Scatter):
@@ -120,7 +165,7 @@ def _settings(placement: g.Placement) -> Iterator[str]:
                 yield "has item= or batch=, so it needs over=, the path of a list."
         case g.Try() if placement.catch is not None and placement.fallback is not None:
             yield "has both catch= and fallback=. Keep the one that should recover."
-        case g.Embedded() if len(placement.flows) != 1 and placement.by is None:
+        case g.Embedded() if not placement.flows or (placement.flows[1:] and placement.by is None):
             yield "needs one flow, or several and by=, the path that names the one to run."
         case g.Sleep():
             yield from _duration("duration", placement.seconds, zero=True)
@@ -162,10 +207,12 @@ def _count(name: str, value: object) -> Iterator[str]:
 
 
 def _duration(name: str, value: object, *, zero: bool = False) -> Iterator[str]:
-    if value is not None and not is_duration(value, zero=zero):
+    if not is_duration(value, zero=zero):
         least = "zero or more" if zero else "more than zero"
         yield f"{name} must be {least} seconds, or a timedelta, not {value!r}."
 
 
 def is_duration(value: object, *, zero: bool = False) -> bool:
+    if isinstance(value, bool):
+        return False
     return isinstance(value, int | float) and 0 <= value < math.inf and (zero or value > 0)

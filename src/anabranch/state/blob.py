@@ -108,6 +108,9 @@ class Blob:
     def _identity(self) -> tuple[str, str, str]:
         return self.sha256, self.name, self.media_type
 
+    def __copy__(self) -> "Blob":
+        return self
+
     def __deepcopy__(self, memo: object) -> "Blob":
         return self
 

@@ -1,6 +1,7 @@
 """The difference between two wire values, as data."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import compress, count
 from operator import is_not
 from typing import Any
@@ -16,6 +17,7 @@ DROP = 1  # ()
 APPEND = 2  # (items), to a list
 SPLICE = 3  # (start, stop, items), in a list
 EXTEND = 4  # (tail), of long text or bytes
+EDIT = 5  # (index, changes), to one item of a list
 
 
 def diff(old: Wire, new: Wire, path: Path = ()) -> list[Change]:
@@ -57,7 +59,43 @@ def _diff_lists(old: list[Wire], new: list[Wire], path: Path) -> list[Change]:
     if start == len(old):
         return [(APPEND, path, new[start:])] if len(new) > start else []
     end = _shared(old[start:][::-1], new[start:][::-1])
-    return [(SPLICE, path, start, len(old) - end, new[start : len(new) - end])]
+    gone, come = old[start : len(old) - end], new[start : len(new) - end]
+    if len(gone) > 1 and come and (slid := _slid(gone, come)):
+        stop = start + len(gone) - slid
+        return [
+            (SPLICE, path, start, start + slid, []),
+            (SPLICE, path, stop, stop, come[len(gone) - slid :]),
+        ]
+    return _edits(gone, come, path, start)
+
+
+def _slid(old: list[Wire], new: list[Wire]) -> int:
+    """How many items have left the front of a window that was added to at the back, or 0."""
+    with suppress(ValueError):
+        slid = old.index(new[0], 1)
+        if _shared(old[slid:], new) == len(old) - slid > len(new) // 2:
+            return slid
+    return 0
+
+
+def _edits(old: list[Wire], new: list[Wire], path: Path, start: int) -> list[Change]:
+    """Changes item by item. They all have the list's path, because an index names nothing."""
+    changes: list[Change] = []
+    settled = 0  # the items from here up to the one at hand are replaced outright
+
+    def replace(stop: int, items: list[Wire]) -> None:
+        if items or stop > settled:
+            changes.append((SPLICE, path, start + settled, start + stop, items))
+
+    for index, (before, after) in enumerate(zip(old, new, strict=False)):
+        inner = diff(before, after)
+        if not inner or inner[0][:2] != (SET, ()):
+            replace(index, new[settled:index])
+            settled = index + 1
+            if inner:
+                changes.append((EDIT, path, start + index, inner))
+    replace(len(old), new[settled:])
+    return changes
 
 
 def _shared(a: list[Wire], b: list[Wire]) -> int:
@@ -89,6 +127,9 @@ def apply(wire: Wire, changes: Iterable[Change]) -> Wire:
             own(holder, key).extend(arguments[0])
         elif operation == SPLICE:
             own(holder, key)[arguments[0] : arguments[1]] = arguments[2]
+        elif operation == EDIT:
+            items = own(holder, key)
+            items[arguments[0]] = apply(items[arguments[0]], arguments[1])
         else:
             tail = arguments[0]
             holder[key] = Bulk(holder[key].value + (tail.value if type(tail) is Bulk else tail))

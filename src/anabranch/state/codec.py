@@ -1,7 +1,7 @@
 """Values to wire form and back, exactly or not at all."""
 
-from collections import deque
-from collections.abc import Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from typing import Any
 
@@ -9,8 +9,8 @@ import msgspec
 
 from anabranch.model.errors import ValueRefused
 from anabranch.state.blob import Blob
-from anabranch.state.readonly import ReadOnlyDict, ReadOnlyList, ReadOnlyRecord, behind
-from anabranch.state.records import shape_of
+from anabranch.state.readonly import ReadOnlyDict, ReadOnlyList, ReadOnlyRecord, ReadOnlySet, behind
+from anabranch.state.records import is_url, shape_of
 from anabranch.state.standard import BY_TAG, FORMS, Form
 from anabranch.state.watch import Watch
 from anabranch.state.wire import BULK, TAG, UNSET, VALUE, Bulk, Packer, Wire, text
@@ -20,12 +20,31 @@ SCALARS = frozenset({type(None), bool, int, float, str, bytes, Blob})
 
 MAX_DEPTH = 100
 _LOW, _HIGH = -(2**63), 2**63
+_PLAIN = (str, bytes, float, list, dict)
 _USER = "."  # starts the tag of a user's class, which may be called `date` too
 
 
 def is_storable_class(cls: type) -> bool:
     """Whether instances can be stored once the flow has declared the class."""
-    return shape_of(cls) is not None or issubclass(cls, Enum) or _is_named_tuple(cls)
+    return shape_of(cls) is not None or issubclass(cls, Enum) or _is_named_tuple(cls) or is_url(cls)
+
+
+def advice_for(cls: type) -> str:
+    """What to do about a class that cannot be stored."""
+    if cls.__name__.startswith("Secret"):
+        return "The journal would show it. Give secrets to Engine(deps=...)."
+    if base := next((each for each in cls.__mro__[1:] if each in (*FORMS, *_PLAIN)), None):
+        return f"It would come back as a plain {base.__name__}, so make it one."
+    if issubclass(cls, Iterator):
+        return "Make it a list, or a Blob if it is a file."
+    return "Keep plain data and dataclasses in the state, and give clients to Engine(deps=...)."
+
+
+class TooDeep(ValueRefused):
+    def __init__(
+        self, reason: str = f"the value contains itself, or is nested over {MAX_DEPTH} deep."
+    ) -> None:
+        super().__init__(reason)
 
 
 def _is_named_tuple(cls: type) -> bool:
@@ -49,13 +68,21 @@ class Codec:
         found = list(self._declared)
         for cls in found:
             found += type.__subclasses__(cls)
-        fresh = [cls for cls in dict.fromkeys(found) if cls not in self._tags]
-        for cls in fresh:
-            names = (cls.__name__, f"{cls.__module__}.{cls.__qualname__}")
-            rivals = [other for other in self._declared if other.__name__ == cls.__name__]
-            for name in names[len(rivals) > 1 :]:
-                if self._classes.setdefault(_USER + name, cls) is cls:
-                    self._tags.setdefault(cls, _USER + name)
+        found = list(dict.fromkeys(found))
+        declared = Counter(cls.__name__ for cls in self._declared)
+        everywhere = Counter(cls.__name__ for cls in found)
+        for index, cls in enumerate(found):
+            if cls in self._tags:
+                continue
+            # Which of two namesakes comes first may differ between processes, so neither wins.
+            namesakes = declared if index < len(self._declared) else everywhere
+            tag = full = f"{_USER}{cls.__module__}.{cls.__qualname__}"
+            if namesakes[cls.__name__] == 1:
+                tag = _USER + cls.__name__
+            while self._classes.setdefault(tag, cls) is not cls:  # made twice by one function
+                tag += "'"
+            self._classes.setdefault(full, cls)
+            self._tags[cls] = tag
 
     def tag(self, cls: type) -> str:
         if cls not in self._tags:
@@ -68,8 +95,7 @@ class Codec:
                 f"Name it in the state's type, or pass types=[{cls.__name__}] to the Flow."
             )
         raise ValueRefused(
-            f"a value of type {cls.__qualname__} cannot be stored. Keep plain data in the "
-            "state, and give clients and connections to Engine(deps=...)."
+            f"a value of type {cls.__qualname__} cannot be stored. {advice_for(cls)}"
         )
 
     def encode(self, value: Any, depth: int = 0) -> Wire:
@@ -82,7 +108,7 @@ class Codec:
         elif cls in SCALARS:
             return text(value) if cls is bytes else value
         if depth > MAX_DEPTH:
-            raise ValueRefused(f"the value contains itself, or is nested over {MAX_DEPTH} deep.")
+            raise TooDeep
         depth += 1
         encode = self.encode
         wire: Any
@@ -99,19 +125,25 @@ class Codec:
             wire = {}
             try:
                 for key, each in value.items():
-                    plain = type(key) is str and key.isascii()
-                    wire[key if plain else self.encode_key(key)] = encode(each, depth)
+                    if type(key) is str and key.isascii():
+                        wire[key] = encode(each, depth)
+                    elif (packed := self.encode_key(key)) not in wire:
+                        wire[packed] = encode(each, depth)
+                    else:
+                        raise ValueRefused("two keys would be the same once stored.")
             except ValueRefused as refusal:
                 raise refusal.under(key) from None
             return wire
-        if cls is ReadOnlyRecord:
-            return encode(behind(value), depth)
         if form := FORMS.get(cls):
-            parts = encode(form.split(value), depth)
+            parts = encode(form.split(value), depth - 1)
             if cls is set or cls is frozenset:  # their order differs from process to process
                 parts.sort(key=Packer().pack)
             return {TAG: form.tag, VALUE: parts}
-        wire = {TAG: self._tags.get(cls) or self.tag(cls)}
+        if (tag := self._tags.get(cls)) is None:
+            if cls is ReadOnlyRecord or cls is ReadOnlySet:
+                return encode(set(value) if cls is ReadOnlySet else behind(value), depth - 1)
+            tag = self.tag(cls)
+        wire = {TAG: tag}
         if shape := shape_of(cls):
             fields = shape.read(value)
             try:
@@ -119,8 +151,10 @@ class Codec:
                     wire[key] = encode(each, depth)
             except ValueRefused as refusal:
                 raise refusal.under(key) from None
+        elif isinstance(value, Enum):
+            wire[VALUE] = encode(value.value, depth)
         else:
-            wire[VALUE] = encode(value.value if isinstance(value, Enum) else list(value), depth)
+            wire[VALUE] = encode(list(value) if isinstance(value, tuple) else str(value), depth - 1)
         return wire
 
     def encode_key(self, key: Any) -> str | int | bytes:
@@ -146,7 +180,7 @@ class Codec:
             return wire.value
         if TAG not in wire:
             value = {
-                self.decode_key(key) if type(key) is bytes else key: (
+                self.decode_key(key, watch) if type(key) is bytes else key: (
                     each if type(each) in SCALARS else decode(each, watch)
                 )
                 for key, each in wire.items()
@@ -159,7 +193,7 @@ class Codec:
             if watch is not None and isinstance(value, set | deque | bytearray):
                 watch.sequences.append(value)
             elif watch is not None and isinstance(value, dict):
-                watch.add_record(value, dict)
+                watch.add_record(value, _contents)
             return value
         fields = {
             key: each if type(each) in SCALARS else decode(each, watch)
@@ -167,8 +201,8 @@ class Codec:
         }
         return self.build(fields.pop(TAG), fields, watch)
 
-    def decode_key(self, key: bytes) -> Any:
-        return self.decode(msgspec.msgpack.decode(key, ext_hook=_from_inline))
+    def decode_key(self, key: bytes, watch: Watch | None = None) -> Any:
+        return self.decode(msgspec.msgpack.decode(key, ext_hook=_from_inline), watch)
 
     def _class(self, tag: str) -> Any:
         if tag not in self._classes:
@@ -179,13 +213,17 @@ class Codec:
 
     def _join(self, tag: str, parts: Any) -> Any:
         form: Form | None = BY_TAG.get(tag)
-        if form is not None:
-            return form.join(parts)
-        cls = self._class(tag)
         try:
-            return cls(parts) if issubclass(cls, Enum) else cls._make(parts)
-        except (TypeError, ValueError, AttributeError) as error:
-            raise ValueRefused(f"the stored {cls.__name__} no longer fits: {error}") from None
+            if form is not None:
+                return form.join(parts)
+            cls = self._class(tag)
+            if _is_named_tuple(cls) and not issubclass(cls, Enum):
+                return cls._make(parts)
+            if issubclass(cls, Enum) or is_url(cls):
+                return cls(parts)
+            raise TypeError("it has become a record.")
+        except (TypeError, ValueError, LookupError, ArithmeticError) as error:
+            raise ValueRefused(f"the stored {tag.lstrip(_USER)} no longer fits: {error}") from None
 
     def build(self, tag: str, fields: dict[Any, Any], watch: Watch | None = None) -> Any:
         shape = shape_of(self._classes.get(tag) or self._class(tag))
@@ -219,10 +257,17 @@ class _Record(dict[str, Any]):
         return hash(tuple(self))
 
 
+def _contents(mapping: dict[Any, Any]) -> dict[Any, Any]:
+    """All that can change in a subclass of dict, in its own order."""
+    if isinstance(mapping, defaultdict):
+        return {**mapping, defaultdict: mapping.default_factory}
+    return dict(mapping)
+
+
 def _inline(value: Blob | Bulk) -> msgspec.msgpack.Ext:
     if isinstance(value, Blob):
         raise ValueRefused("a Blob cannot be a key. Use its sha256.")
-    return msgspec.msgpack.Ext(value.is_text, value.blob().content)
+    return msgspec.msgpack.Ext(int(value.is_text), value.blob().content)
 
 
 def _from_inline(is_text: int, data: memoryview) -> Any:

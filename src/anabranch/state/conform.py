@@ -4,9 +4,9 @@ import dataclasses
 import typing
 from collections import defaultdict, deque
 from collections.abc import Mapping, Set
-from fractions import Fraction
+from contextlib import suppress
+from enum import Enum
 from functools import lru_cache
-from pathlib import PurePath
 from typing import Any, get_args, get_origin
 
 import msgspec
@@ -14,8 +14,11 @@ import msgspec
 from anabranch.model.errors import ValueRefused, suggest
 from anabranch.state import hints
 from anabranch.state.blob import Blob
-from anabranch.state.codec import MAX_DEPTH, SCALARS
+from anabranch.state.codec import MAX_DEPTH, SCALARS, TooDeep
 from anabranch.state.records import is_model, is_typed_dict, unknown_field
+from anabranch.state.standard import FROM_TEXT
+
+_required = lru_cache(maxsize=1024)(hints.required_fields)
 
 
 def conform(value: Any, hint: Any, depth: int = 0) -> Any:
@@ -23,7 +26,9 @@ def conform(value: Any, hint: Any, depth: int = 0) -> Any:
     if type(value) is hint or hint is Any:
         return value
     if depth > MAX_DEPTH:
-        raise ValueRefused(f"the value contains itself, or is nested over {MAX_DEPTH} deep.")
+        raise TooDeep
+    if get_origin(hint) is typing.Annotated:
+        return _constrained(value, hint, depth)
     options = hints.options(hint)
     if type(value) in options:
         return value
@@ -31,18 +36,23 @@ def conform(value: Any, hint: Any, depth: int = 0) -> Any:
     for option in options:
         try:
             return _conform(value, option, depth + 1)
+        except TooDeep:  # each other option would go as deep again
+            raise
         except ValueRefused as refusal:
             if option is not type(None):
                 refusals.append(refusal)
-    deepest = max(refusals, key=lambda refusal: len(refusal.path), default=None)
-    if deepest is not None and (deepest.path or len(refusals) == 1):
-        raise deepest
-    raise _misfit(value, hint)
+    # The option that got furthest is the one that was meant.
+    telling = [each for each in refusals if each.path or not isinstance(each, _Misfit)]
+    raise max(telling, key=lambda each: len(each.path), default=_misfit(value, hint))
+
+
+class _Misfit(ValueRefused):
+    """The value is of another kind altogether."""
 
 
 def _misfit(value: Any, hint: Any) -> ValueRefused:
     shown = f"{value!r:.60}" if type(value) in SCALARS else f"a {type(value).__name__}"
-    return ValueRefused(f"expected {hints.name_of(hint)}, got {shown}.")
+    return _Misfit(f"expected {hints.name_of(hint)}, got {shown}.")
 
 
 def _under(key: Any, value: Any, hint: Any, depth: int) -> Any:
@@ -56,120 +66,212 @@ def _conform(value: Any, hint: Any, depth: int) -> Any:
     cls, arguments = hints.class_of(hint), get_args(hint)
     if hint is Any:
         return value
-    if get_origin(hint) is typing.Literal:
-        if any(type(value) is type(each) and value == each for each in arguments):
-            return value
-        raise ValueRefused(f"{value!r:.60} is not allowed. {suggest(value, arguments)}")
-    if (fields := _fields(cls)) is not None:
+    if cls is typing.Literal:
+        return _one_of(value, arguments)
+    if (fields := hints.fields_of(hint)) is not None:
         if not is_typed_dict(cls) and isinstance(value, cls):
             return value
-        return _record(value, cls, fields, depth)
+        return _model(value, cls) if is_model(cls) else _record(value, cls, fields, depth)
+    if hints.is_protocol(cls):
+        return value
     if issubclass(cls, Mapping) and isinstance(value, Mapping):
         keys, values = arguments if len(arguments) == 2 else (Any, Any)
         made = {_key(key, keys): _under(key, each, values, depth) for key, each in value.items()}
-        if isinstance(value, defaultdict):
+        if isinstance(value, defaultdict) and isinstance(value, cls):
             return defaultdict(value.default_factory, made)
-        return (
-            made if hints.is_abstract(cls) else cls(None, made) if cls is defaultdict else cls(made)
-        )
+        if cls is defaultdict:
+            makes = hints.class_of(values)
+            return defaultdict(makes if makes in (list, dict, set, int, float) else None, made)
+        return _like(value, cls, dict)(made)
     if _is_collection(cls) and isinstance(value, list | tuple | Set | deque):
-        fixed = cls is tuple and arguments and arguments[-1] is not ...
-        if fixed and len(arguments) != len(value):
-            raise ValueRefused(f"expected {len(arguments)} items, got {len(value)}.")
-        items = [
-            _under(index, each, arguments[index if fixed else 0] if arguments else Any, depth)
-            for index, each in enumerate(value)
-        ]
-        if isinstance(value, deque) and cls is deque:
-            return deque(items, value.maxlen)
-        return (
-            (set if issubclass(cls, Set) else list)(items) if hints.is_abstract(cls) else cls(items)
-        )
+        return _collection(value, cls, arguments, depth)
     return _leaf(value, cls, hint)
 
 
-@lru_cache(maxsize=1024)
-def _fields(cls: Any) -> dict[str, Any] | None:
-    return hints.fields_of(cls)
-
-
-_required = lru_cache(maxsize=1024)(hints.required_fields)
+def _like(value: Any, cls: Any, plain: type) -> Any:
+    """The class to build: the value's own if that will do."""
+    if isinstance(value, cls) and type(value).__module__ in ("builtins", "collections"):
+        return type(value) if isinstance(value, dict | list | tuple | Set | deque) else plain
+    return plain if hints.is_abstract(cls) else cls
 
 
 def _is_collection(cls: type) -> bool:
     return cls in (list, tuple, set, frozenset, deque) or (
-        hints.is_abstract(cls) and not issubclass(cls, Mapping)
+        hints.is_abstract(cls) and (issubclass(list, cls) or issubclass(set, cls))
     )
 
 
+def _collection(value: Any, cls: Any, arguments: tuple[Any, ...], depth: int) -> Any:
+    fixed = cls is tuple and arguments and arguments[-1] is not ...
+    if fixed and len(arguments) != len(value):
+        raise ValueRefused(f"expected {len(arguments)} items, got {len(value)}.")
+    items = [
+        _under(index, each, arguments[index if fixed else 0] if arguments else Any, depth)
+        for index, each in enumerate(value)
+    ]
+    if type(value) is deque and isinstance(value, cls):
+        return deque(items, value.maxlen)
+    try:
+        return _like(value, cls, set if issubclass(cls, Set) else list)(items)
+    except TypeError as error:
+        raise ValueRefused(f"it cannot be made a set: {error}.") from None
+
+
+def _one_of(value: Any, allowed: tuple[Any, ...]) -> Any:
+    spelt = [each.value if isinstance(each, Enum) else each for each in allowed]
+    for each, spelling in zip(allowed, spelt, strict=True):
+        if value is each or (type(value) is type(spelling) and value == spelling):
+            return each
+    raise ValueRefused(f"{value!r:.60} is not allowed. {suggest(value, spelt)}")
+
+
 def _key(key: Any, hint: Any) -> Any:
-    try:  # JSON has only text for keys
-        return conform(int(key) if hint is int and isinstance(key, str) else key, hint)
-    except ValueError:
-        raise _misfit(key, hint) from None
+    try:
+        return conform(key, hint)
+    except ValueRefused as refusal:
+        if isinstance(key, str):  # JSON has only text for keys
+            with suppress(msgspec.DecodeError, UnicodeError, ValueRefused):
+                return conform(msgspec.json.decode(key), hint)
+        raise refusal.under(key) from None
 
 
 def _leaf(value: Any, cls: type, hint: Any) -> Any:
+    if isinstance(value, cls) and not (isinstance(value, bool) and cls is int):
+        return value
+    if hints.is_from_pydantic(cls):
+        return _by_pydantic(value, cls)
     try:
-        if not getattr(cls, "_is_protocol", False) and isinstance(value, cls):
-            if isinstance(value, bool) and cls is int:
-                raise _misfit(value, hint)
-            return value
-        if issubclass(cls, PurePath | Fraction) and isinstance(value, str):
+        if issubclass(cls, FROM_TEXT) and isinstance(value, str):
             return cls(value)
         if cls is Blob and isinstance(value, bytes):
             return Blob(value)
         return msgspec.convert(value, cls)
-    except (TypeError, ValueError, ZeroDivisionError, msgspec.ValidationError):
+    except (TypeError, ValueError, ArithmeticError, msgspec.ValidationError):
+        if issubclass(cls, Enum):
+            return _one_of(value, tuple(cls))
         raise _misfit(value, hint) from None
 
 
+def _constrained(value: Any, hint: Any, depth: int) -> Any:
+    """`Annotated` may carry the limits of Pydantic or of msgspec."""
+    inner, *notes = get_args(hint)
+    makers = {type(note).__module__.partition(".")[0] for note in notes}
+    value = conform(value, inner, depth + 1)
+    if "pydantic" in makers:
+        return _by_pydantic(value, hint)
+    if "msgspec" in makers:
+        try:
+            with suppress(TypeError):  # a type that msgspec does not know
+                msgspec.convert(value, hint)
+        except msgspec.ValidationError as error:
+            raise ValueRefused(f"{error}.") from None
+    return value
+
+
 def _record(value: Any, cls: Any, fields: dict[str, Any], depth: int) -> Any:
-    if hasattr(cls, "_fields") and isinstance(value, list | tuple) and len(value) == len(fields):
-        value = dict(zip(fields, value, strict=True))
-    if is_model(cls):
-        return _model(value, cls)
+    if hasattr(cls, "_fields") and isinstance(value, list | tuple) and len(value) <= len(fields):
+        value = dict(zip(fields, value, strict=False))
     if not isinstance(value, Mapping):
         raise _misfit(value, cls)
     made = {}
-    for name, each in value.items():
-        if name not in fields:
-            raise unknown_field(cls, name, fields)
-        made[name] = _under(name, each, fields[name], depth)
+    for key, each in value.items():
+        name = key if key in fields else _renamed(cls, key, fields)
+        made[name] = _under(key, each, fields[name], depth)
     if missing := [name for name in _required(cls) if name not in made]:
         raise ValueRefused(f"{cls.__name__} needs a value for {', '.join(map(repr, missing))}.")
     if is_typed_dict(cls):
         return made
-    computed = (
-        [f.name for f in dataclasses.fields(cls) if not f.init]
-        if dataclasses.is_dataclass(cls)
-        else []
-    )
+    computed = {name: made.pop(name) for name in _computed(cls) if name in made}
     try:
-        record = cls(**{name: each for name, each in made.items() if name not in computed})
-    except (TypeError, ValueError) as error:
+        record = cls(**made)
+    except Exception as error:  # the user's __post_init__ may raise anything
         raise ValueRefused(f"{cls.__name__} refused it: {error}") from None
-    for name in made.keys() & computed:
-        object.__setattr__(record, name, made[name])
+    for name, each in computed.items():
+        object.__setattr__(record, name, each)
     return record
+
+
+@lru_cache(maxsize=1024)
+def _computed(cls: Any) -> list[str]:
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return [each.name for each in fields if not each.init]
+
+
+def _renamed(cls: Any, key: Any, fields: dict[str, Any]) -> str:
+    """The field of a Struct that has another name in JSON."""
+    names = dict(zip(getattr(cls, "__struct_encode_fields__", ()), fields, strict=False))
+    if key not in names:
+        raise unknown_field(cls, key, fields)
+    return names[key]
 
 
 def _model(value: Any, cls: Any) -> Any:
     """A Pydantic model has its own rules for input. Only a misspelt field is ours to refuse."""
+    _refuse_misspelt(value, cls, 0)
+    return _validated(cls.model_validate, value, by_name=True)
+
+
+def _refuse_misspelt(value: Any, hint: Any, depth: int) -> None:
+    options = [each for each in hints.options(hint) if each is not type(None)]
+    if len(options) != 1:
+        return
+    if depth > MAX_DEPTH:
+        raise TooDeep
+    [hint] = options
+    inner: list[tuple[Any, Any, Any]] = []
+    if type(value) is list and (element := hints.element_of(hint)) not in SCALARS:
+        inner = [(index, each, element) for index, each in enumerate(value)]
+    elif type(value) is dict and hints.class_of(hint) is dict and get_args(hint):
+        inner = [(key, each, get_args(hint)[1]) for key, each in value.items()]
+    elif isinstance(value, Mapping) and is_model(hint) and (keys := _input_keys(hint)):
+        for key in value.keys() - keys.keys():
+            raise unknown_field(hint, key, keys)
+        inner = [(key, each, keys[key]) for key, each in value.items()]
+    for key, each, its in inner:
+        if type(each) not in SCALARS:
+            try:
+                _refuse_misspelt(each, its, depth + 1)
+            except ValueRefused as refusal:
+                raise refusal.under(key) from None
+
+
+@lru_cache(maxsize=1024)
+def _input_keys(cls: Any) -> dict[str, Any] | None:
+    """The type under each key that a model takes. None if it decides for itself."""
+    decorators = cls.__pydantic_decorators__
+    rewrites = any(each.info.mode != "after" for each in decorators.model_validators.values())
+    if rewrites or cls.__pydantic_root_model__ or cls.model_config.get("extra"):
+        return None
+    rewritten = any(each.info.mode != "after" for each in decorators.field_validators.values())
+    keys = dict.fromkeys(cls.model_computed_fields, Any)  # model_dump() writes these too
+    for name, field in cls.model_fields.items():
+        keys[name] = Any if rewritten or field.metadata else field.annotation
+        for alias in getattr(field.validation_alias, "choices", [field.validation_alias]):
+            if isinstance(alias, str):
+                keys[alias] = keys[name]
+            elif alias is not None:
+                keys[alias.path[0]] = Any
+    return keys
+
+
+def _by_pydantic(value: Any, hint: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    adapter = TypeAdapter(list[hint], config={"arbitrary_types_allowed": True})
+    try:  # in a list, because a model would not accept the config
+        return _validated(adapter.validate_python, [value])[0]
+    except ValueRefused as refusal:
+        del refusal.path[0]
+        raise
+
+
+def _validated(validate: Any, value: Any, **options: bool) -> Any:
     from pydantic import ValidationError
 
-    aliased = any(field.validation_alias for field in cls.model_fields.values())
-    rewrites = any(
-        each.info.mode != "after" for each in cls.__pydantic_decorators__.model_validators.values()
-    )
-    if isinstance(value, Mapping) and not (aliased or rewrites or cls.model_config.get("extra")):
-        for name in value.keys() - cls.model_fields.keys():
-            if not cls.__pydantic_root_model__:
-                raise unknown_field(cls, name, cls.model_fields)
     try:
-        return cls.model_validate(value, **({"by_name": True} if aliased else {}))
+        return validate(value, **options)
     except ValidationError as error:
         first = error.errors()[0]
-        refusal = ValueRefused(f"{first['msg']}.")
+        refusal = ValueRefused(f"{first['msg'].rstrip('.')}.")
         refusal.path += first["loc"]
         raise refusal from None

@@ -26,6 +26,15 @@ class ReadOnlyDict(dict[Any, Any]):
         return dict, (dict(self),)
 
 
+class ReadOnlySet(set[Any]):
+    add = remove = discard = pop = clear = update = _refuse
+    difference_update = intersection_update = symmetric_difference_update = _refuse
+    __ior__ = __iand__ = __isub__ = __ixor__ = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return set, (set(self),)
+
+
 class ReadOnlyRecord:
     """Stands for a record, and passes `isinstance` as one."""
 
@@ -59,11 +68,15 @@ def read_only(value: Any) -> Any:
     """Turn a private copy of a value into a view that refuses changes."""
     if type(value) is list:
         return ReadOnlyList(read_only(each) for each in value)
+    if type(value) is tuple:
+        return tuple(map(read_only, value))
+    if type(value) is set:
+        return ReadOnlySet(value)
     if type(value) is dict:
         return ReadOnlyDict({key: read_only(each) for key, each in value.items()})
     if shape := shape_of(type(value)):
         for name, each in list(shape.read(value).items()):
             if (view := read_only(each)) is not each:
-                shape.write(value, name, view)
+                shape.put(value, name, view)
         return ReadOnlyRecord(value)
     return value

@@ -4,19 +4,26 @@ import dataclasses
 import sys
 import typing
 from collections.abc import Callable
+from enum import Enum
 from functools import cached_property
 from typing import Any
 
 import msgspec
 
 from anabranch.model.errors import ValueRefused, suggest
+from anabranch.state.annotations import type_hints
 from anabranch.state.wire import UNSET
 
 Fields = dict[Any, Any]
 
+_HOLD_MORE = (BaseException, Enum, dict, list, tuple, set, frozenset, str, bytes, int, float)
+"""A dataclass that inherits from one of these holds more than its fields."""
+
 
 class Shape:
     """A class of records. Building one runs no `__init__` or validator: it had its turn."""
+
+    private_hints: tuple[Any, ...] = ()
 
     def __init__(self, cls: Any, defaults: dict[str, Callable[[], Any] | None]) -> None:
         self.cls = cls
@@ -36,7 +43,7 @@ class Shape:
 
     def read(self, record: Any) -> Fields:
         """The fields. The dict may be the record's own, so it must not be changed."""
-        return {name: getattr(record, name) for name in self.defaults if hasattr(record, name)}
+        return {name: getattr(record, name) for name in self.defaults}
 
     def build(self, fields: Fields) -> Any:
         record = object.__new__(self.cls)
@@ -44,8 +51,14 @@ class Shape:
             object.__setattr__(record, name, value)
         return record
 
-    def write(self, record: Any, name: str, value: Any) -> None:
+    def put(self, record: Any, name: str, value: Any) -> None:
+        """Swap a field's value for its copy or view, which is no assignment."""
         object.__setattr__(record, name, value)
+
+    def write(self, record: Any, name: str, value: Any) -> None:
+        if name not in self.names:
+            raise self.unknown(name)
+        self.put(record, name, value)
 
     def complete(self, fields: Fields) -> Fields:
         """Fit stored fields to a class that may have gained some since."""
@@ -57,6 +70,15 @@ class Shape:
             raise ValueRefused(f"{self.cls.__name__} needs a value for {name!r}.")
         added = {name: new() for name, new in self.defaults.items() if new and name not in fields}
         return fields | added
+
+    def refuse_strays(self, record: Any) -> None:
+        for name in record.__dict__.keys() - self.names:
+            cached = isinstance(getattr(self.cls, name, None), cached_property)
+            if not cached and not name.startswith("__"):
+                raise self.unknown(name)
+
+    def deleted(self, name: object) -> ValueRefused:
+        return ValueRefused(f"{self.cls.__name__} has lost its field {name!r}. Give it a value.")
 
     def unknown(self, name: object) -> ValueRefused:
         return unknown_field(self.cls, name, self.defaults)
@@ -75,16 +97,18 @@ class _Dataclass(Shape):
         return [name for name in super().required if name not in self._unset]
 
     def read(self, record: Any) -> Fields:
-        if not self.open_ended:
+        if self.open_ended:
+            own: Fields = record.__dict__
+            if own.keys() == self.names and not self._slotted:
+                return own
+            self.refuse_strays(record)
+        try:
             return super().read(record)
-        own: Fields = record.__dict__
-        if own.keys() == self.names and not self._slotted:
-            return own
-        for name in own.keys() - self.names:
-            cached = isinstance(getattr(self.cls, name, None), cached_property)
-            if not cached and not name.startswith("__"):
-                raise self.unknown(name)
-        return super().read(record)
+        except AttributeError:
+            present = [name for name in self.defaults if hasattr(record, name)]
+            for name in self.names.difference(present, self._unset):
+                raise self.deleted(name) from None
+            return {name: getattr(record, name) for name in present}
 
 
 class _Struct(Shape):
@@ -92,19 +116,31 @@ class _Struct(Shape):
         names, given = cls.__struct_fields__, cls.__struct_defaults__
         values = dict(zip(names[len(names) - len(given) :], given, strict=True))
         super().__init__(cls, {name: _struct_default(values, name) for name in names})
+        self.open_ended = bool(cls.__dictoffset__)
+        self._runs_code = hasattr(cls, "__post_init__")
 
     def read(self, record: Any) -> Fields:
-        return msgspec.structs.asdict(record)
+        if self.open_ended:
+            self.refuse_strays(record)
+        try:
+            return msgspec.structs.asdict(record)
+        except AttributeError:
+            raise self.deleted(next(n for n in self.defaults if not hasattr(record, n))) from None
 
     def build(self, fields: Fields) -> Any:
-        # A Struct cannot be made without its __post_init__, so undo whatever that did.
-        record = self.cls(**self.complete(fields))
-        if hasattr(record, "__post_init__"):
-            for name, value in fields.items():
-                self.write(record, name, value)
+        if not self._runs_code:
+            return self.cls(**self.complete(fields))
+        record = self._twin(**self.complete(fields))
+        vars(object)["__class__"].__set__(record, self.cls)
         return record
 
-    def write(self, record: Any, name: str, value: Any) -> None:
+    @cached_property
+    def _twin(self) -> Any:
+        """The class without its `__post_init__`, which is the only way around that."""
+        body = {"__post_init__": lambda _: None, "__module__": __name__}
+        return type(self.cls)(f"{self.cls.__name__} twin", (self.cls,), body)
+
+    def put(self, record: Any, name: str, value: Any) -> None:
         msgspec.structs.force_setattr(record, name, value)
 
 
@@ -123,14 +159,30 @@ class _Model(Shape):
         self._marks = {name: UNSET + name.encode() for name in self.defaults}
         self._private = cls.__private_attributes__
         self._extra = cls.model_config.get("extra") == "allow"
+        self._root = cls.__pydantic_root_model__
+        if self._private:
+            self.private_hints = tuple(map(type_hints(cls).get, self._private))
 
     @cached_property
     def hints(self) -> dict[str, Any]:
-        return {name: field.annotation for name, field in self.cls.model_fields.items()}
+        from pydantic import Field
+
+        if not self.cls.__pydantic_complete__:
+            self.cls.model_rebuild(raise_errors=False)
+        annotated: Any = typing.Annotated
+        # The Field() shows `conform` whose rules these are, since an answer must keep them too.
+        return {
+            name: annotated[field.annotation, Field(), *field.metadata]
+            if field.metadata or "pydantic.types." in repr(field.annotation)
+            else field.annotation
+            for name, field in self.cls.model_fields.items()
+        }
 
     def read(self, record: Any) -> Fields:
         fields: Fields = record.__dict__.copy()
         if len(fields) != len(self.names):  # a cached property lives there too
+            for name in self.names - fields.keys():
+                raise self.deleted(name)
             fields = {name: value for name, value in fields.items() if name in self.names}
         if self._extra:
             fields.update(record.__pydantic_extra__ or ())
@@ -154,16 +206,26 @@ class _Model(Shape):
         record, put = object.__new__(self.cls), object.__setattr__
         put(record, "__dict__", self.complete(own))
         put(record, "__pydantic_fields_set__", assigned)
-        put(record, "__pydantic_extra__", extra if self._extra else None)
-        put(record, "__pydantic_private__", private if self._private else None)
+        if not self._root:
+            put(record, "__pydantic_extra__", extra if self._extra else None)
+        if self._private or not self._root:
+            put(record, "__pydantic_private__", private if self._private else None)
         return record
 
-    def write(self, record: Any, name: Any, value: Any) -> None:
+    def put(self, record: Any, name: str, value: Any) -> None:
         if name in self.names:
             record.__dict__[name] = value
-            record.__pydantic_fields_set__.add(name)
+        elif name in self._private:
+            record.__pydantic_private__[name] = value
         else:
-            setattr(record, name, value)
+            record.__pydantic_extra__[name] = value
+
+    def write(self, record: Any, name: str, value: Any) -> None:
+        if name not in self._private:
+            if name not in self.names and not self._extra:
+                raise self.unknown(name)
+            record.__pydantic_fields_set__.add(name)
+        self.put(record, name, value)
 
 
 def _default(field: Any, missing: object) -> Callable[[], Any] | None:
@@ -182,6 +244,14 @@ def is_model(cls: object) -> bool:
     return pydantic is not None and isinstance(cls, type) and issubclass(cls, pydantic.BaseModel)
 
 
+def is_url(cls: type) -> bool:
+    """Whether it is one of Pydantic's classes of URL, which are made from their text."""
+    return any(
+        base.__module__.startswith("pydantic") and base.__name__.endswith("Url")
+        for base in cls.__mro__
+    )
+
+
 def is_typed_dict(cls: object) -> bool:
     # typing.is_typeddict does not know the TypedDict of typing_extensions.
     return isinstance(cls, type) and issubclass(cls, dict) and hasattr(cls, "__required_keys__")
@@ -196,27 +266,13 @@ def shape_of(cls: type) -> Shape | None:
         return _shapes[cls]
     except KeyError:
         shape: Shape | None = None
-        if dataclasses.is_dataclass(cls):
+        if dataclasses.is_dataclass(cls) and not issubclass(cls, _HOLD_MORE):
             shape = _Dataclass(cls)
         elif issubclass(cls, msgspec.Struct):
             shape = _Struct(cls)
         elif is_model(cls):
             shape = _Model(cls)
         return _shapes.setdefault(cls, shape)
-
-
-def type_hints(owner: Any) -> dict[str, Any]:
-    """The annotations of a class or function. A name that is out of reach stands for Any."""
-    names: dict[str, Any] = {owner.__name__: owner} if isinstance(owner, type) else {}
-    while True:
-        try:
-            return typing.get_type_hints(owner, localns=names)
-        except NameError as error:
-            if error.name is None or error.name in names:
-                return {}
-            names[error.name] = vars(typing).get(error.name, Any)
-        except (TypeError, AttributeError):
-            return {}
 
 
 def unknown_field(cls: type, name: object, valid: typing.Iterable[str]) -> ValueRefused:

@@ -1,14 +1,17 @@
 """How the standard library's types are taken apart and put together again."""
 
 import datetime as dt
+import ipaddress as ip
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
+
+from msgspec import UNSET, UnsetType
 
 from anabranch.model.errors import ValueRefused
 
@@ -55,6 +58,13 @@ def _split_defaultdict(value: defaultdict[Any, Any]) -> Any:
     return {"makes": factory and factory.__name__, "items": dict(value)}
 
 
+_ADDRESSES = (
+    ip.IPv4Address, ip.IPv4Interface, ip.IPv4Network,
+    ip.IPv6Address, ip.IPv6Interface, ip.IPv6Network,
+)  # fmt: skip
+FROM_TEXT = (PurePath, Fraction, complex, ZoneInfo, *_ADDRESSES)
+"""Types that input may give as text, beside those that msgspec reads."""
+
 FORMS: dict[type, Form] = {
     int: Form("int", hex, lambda text: int(text, 16)),  # only past 64 bits
     tuple: Form("tuple", list, tuple),
@@ -75,6 +85,9 @@ FORMS: dict[type, Form] = {
     dt.timedelta: Form(
         "timedelta", lambda t: [t.days, t.seconds, t.microseconds], lambda p: dt.timedelta(*p)
     ),
+    ZoneInfo: Form("ZoneInfo", _zone, ZoneInfo),
+    UnsetType: Form("UNSET", lambda _: None, lambda _: UNSET),
+    **{cls: Form(cls.__name__, str, cls) for cls in _ADDRESSES},
     deque: Form("deque", lambda d: [list(d), d.maxlen], lambda parts: deque(*parts)),
     OrderedDict: Form("OrderedDict", lambda d: dict(d.items()), OrderedDict),
     Counter: Form("Counter", dict, Counter),

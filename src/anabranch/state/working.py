@@ -164,7 +164,7 @@ class State:
             if self._shape is None:
                 self._working[name] = value
             else:
-                self._shape.write(self._working, name, value)
+                self._shape.put(self._working, name, value)
         self._seen[name] = value
         return diff(old, new, (name,))
 
@@ -183,6 +183,8 @@ class State:
             changes = [(APPEND, (name,), tail)]
         else:
             keys = list(islice(reversed(value), added))[::-1]
+            if not all(type(key) is str or type(key) is int for key in keys):
+                return self._replace(wire, name, value)  # such a key needs a copy of its own
             tail = codec.encode({key: value[key] for key in keys}, 1)
             for key, each in zip(keys, tail.values(), strict=True):
                 value[key] = codec.decode(each, field.inside)
