@@ -38,13 +38,13 @@ async def watch(session: Session, id: str, work: Awaitable[Run[Any]]) -> Run[Any
         run = result.result()
     except asyncio.CancelledError:
         progress.cut_off()
-        screen.write(*draw(progress, time.time()))
+        screen.write(*draw(progress, time.time()), crop=True)
         raise
     finally:
         result.cancel()
         reading.cancel()
         await asyncio.gather(result, reading, return_exceptions=True)
-    screen.write(*draw(progress, time.time()))
+    screen.write(*draw(progress, time.time()), crop=True)
     return run
 
 
@@ -53,9 +53,13 @@ async def _read(
 ) -> None:
     """Events end at once for a run that has not been woken yet, so ask until there is a result."""
     while True:
+        over, rested = result.done(), time.time()
         async for event in engine.events(id, after=progress.seq):
             progress.take(event)
-        if result.done():
+            if event.time > rested:  # caught up: a read after every commit would slow the run
+                await asyncio.wait([result], timeout=_FRAME / 2)
+                rested = time.time()
+        if over:
             return
         await asyncio.wait([result], timeout=_FRAME)
         if (

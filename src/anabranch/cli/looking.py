@@ -78,10 +78,10 @@ def show(args: Namespace, streams: Streams) -> int:
                 progress.take(event)
             if session.is_interrupted(run):
                 progress.cut_off()
+            session.out.write(*draw(progress, time.time()), crop=True)
             session.out.write(
-                *draw(progress, time.time()),
                 report.headline(session, run),
-                *report.state(run),
+                *report.state(run, session.out.width),
                 *report.failure(run),
                 *report.advice(session, run),
             )

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TextIO
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -33,10 +33,15 @@ class Stream:
 
         return Console(file=self.file, markup=False, emoji=False, highlight=False)
 
-    def write(self, *lines: Line) -> None:
-        """Long lines are left for the terminal to wrap, so that a command can be copied."""
+    @property
+    def width(self) -> int:
+        return self.console.width if self.is_terminal else 120
+
+    def write(self, *lines: Line, crop: bool = False) -> None:
+        """Without `crop` a terminal wraps long lines itself, so that a command can be copied."""
         if self.is_terminal and not all(isinstance(line, str) for line in lines):
-            self.console.print(self.styled(lines), soft_wrap=True)
+            overflow: Literal["ellipsis", "ignore"] = "ellipsis" if crop else "ignore"
+            self.console.print(self.styled(lines), no_wrap=True, overflow=overflow, crop=crop)
         elif lines:
             self.put("\n".join(self._safe(unstyled(line)) for line in lines))
 

@@ -1,6 +1,7 @@
 """A run's events, folded into a row for each placement, however often that is visited."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -77,6 +78,16 @@ class _Visit:
         self.row.finished += finished
         self.row.rejected += rejected
 
+    def forget(self) -> None:
+        found = [self]
+        for visit in found:
+            found += visit.inside()
+            visit.count(-visit.finished, -visit.rejected)
+            if visit.row.total is not None:
+                visit.row.total -= visit.total
+            if visit.stage is not None:
+                visit.row.visits[visit.stage] -= 1
+
     def inside(self) -> list["_Visit"]:
         return [visit for part in self.parts.values() for visit in part.values()]
 
@@ -107,17 +118,7 @@ class Progress:
         holder, visit = self._reach(address)
         row, time = visit.row, self._time
         if kind == "committed":
-            self._stop(visit.inside())
-            visit.count(row.units == "passes" and visit.finished < (visit.total or 2**63))
-            visit.move("failed" if data["port"] == FAILED else "done", time)
-            row.port = data["port"]
-            part = address[-2].part if address[1:] else None
-            del holder.parts[part][address[-1][:2]]
-            if not holder.parts[part]:
-                del holder.parts[part]
-            if isinstance(part, str) and (race := part.partition(f"/{row.name}#"))[1]:
-                for other, visits in holder.parts.items():  # an inner gather has fired
-                    self._stop(visits.values() if other.startswith(f"{race[0]}/") else ())
+            self._commit(holder, visit, address, data["port"])
             return
         visit.move("running", time)
         if kind == "started":
@@ -140,6 +141,22 @@ class Progress:
             if address[-1].part is None:  # otherwise one item tries again, and the scatter goes on
                 self._stop(visit.inside())
                 visit.move("failed" if kind == "failed" else "retrying", time)
+
+    def _commit(self, holder: _Visit, visit: _Visit, address: Address, port: str) -> None:
+        row, part = visit.row, address[-2].part if address[1:] else None
+        if port == "again" and visit.stage in ("failed", "stopped"):
+            visit.forget()  # a new attempt redoes this Try from the top, as a new visit
+        else:
+            self._stop(visit.inside())
+            visit.count(row.units == "passes" and visit.finished < (visit.total or sys.maxsize))
+            visit.move("failed" if port == FAILED else "done", self._time)
+            row.port = port
+        del holder.parts[part][address[-1][:2]]
+        if not holder.parts[part]:
+            del holder.parts[part]
+        if isinstance(part, str) and (race := part.partition(f"/{row.name}#"))[1]:
+            for other, visits in holder.parts.items():  # an inner gather has fired
+                self._stop(visits.values() if other.startswith(f"{race[0]}/") else ())
 
     def _start(self, visit: _Visit, data: dict[str, Any]) -> None:
         row, total = visit.row, data.get("total")

@@ -23,7 +23,7 @@ STYLES = {
     "parked": "yellow",
     "running": "cyan",
 }
-_MOST_FIELDS, _MOST_WAITS, _WIDTH, _ASK_WIDTH = 30, 10, 100, 2000
+_MOST_FIELDS, _MOST_WAITS, _LEAST_WIDTH, _ASK_WIDTH = 30, 10, 40, 2000
 
 
 def as_json(run: Run[Any]) -> dict[str, Any]:
@@ -48,7 +48,9 @@ def tell(session: Session, run: Run[Any], *, with_state: bool = True) -> None:
     if session.json:
         session.out.write_json(as_json(run))
     else:
-        session.out.write(headline(session, run), *(state(run) if with_state else ()))
+        session.out.write(
+            headline(session, run), *(state(run, session.out.width) if with_state else ())
+        )
     asks = run.status == "parked" and not session.json
     (session.out if asks else session.err).write(*failure(run), *advice(session, run))
 
@@ -63,20 +65,21 @@ def headline(session: Session, run: Run[Any]) -> Line:
     return [(f"Run {run.id} of {run.flow!r} ", ""), (said, style), (f"{outcome}{attempt}.", "")]
 
 
-def state(run: Run[Any]) -> Iterator[Line]:
+def state(run: Run[Any], width: int) -> Iterator[Line]:
     """A line for each field, cut short."""
     data = plain(run.state)
     if not isinstance(data, dict):
-        yield f"  {_brief(data, _WIDTH)}"
+        yield f"  {_brief(data, width - 2)}"
         return
     for name, value in islice(data.items(), _MOST_FIELDS):
-        yield [(f"  {clip(name, 40)}: ", "dim"), (_brief(value, _WIDTH), "")]
+        label = f"  {clip(name, 40)}: "
+        yield [(label, "dim"), (_brief(value, width - len(label)), "")]
     if len(data) > _MOST_FIELDS:
         yield f"  … {len(data) - _MOST_FIELDS:,} more; --json prints all"
 
 
 def _brief(value: Any, width: int) -> str:
-    text = json.dumps(value, ensure_ascii=False)
+    text, width = json.dumps(value, ensure_ascii=False), max(width, _LEAST_WIDTH)
     if len(text) <= width or not isinstance(value, str | list | dict):
         return clip(text, width)
     unit = "character" if isinstance(value, str) else "item" if isinstance(value, list) else "key"
@@ -97,7 +100,9 @@ def advice(session: Session, run: Run[Any]) -> Iterator[Line]:
     """What the run asks, and the commands that carry it on."""
     if run.waits:
         yield from _questions(session, run)
-    if run.status in ("failed", "timed_out") or session.is_interrupted(run):
+    # One that has reached a failed terminal has nothing left to do, and would only fail again.
+    unfinished = run.status in ("failed", "timed_out") and run.outcome is None
+    if unfinished or session.is_interrupted(run):
         opening = "Carry on from its last committed step with:"
     elif run.status == "parked" and not run.waits:
         opening = "It goes on when an engine that has its flow is open. To wait for that here:"

@@ -25,7 +25,9 @@ def until_stopped(session: Session, work: Callable[[], Coroutine[Any, Any, int]]
     def say() -> None:
         if unsaid.acquire(blocking=False):
             advice = f" Carry on with:\n  {session.carry_on}" if session.carry_on else ""
-            session.err.put(f"{_SHOW_CURSOR * session.err.is_terminal}Interrupted.{advice}")
+            if session.err.is_terminal:
+                session.err.put(_SHOW_CURSOR)  # the live tree may have had no chance to
+            session.err.write(f"Interrupted.{advice}")
 
     def give_up() -> None:
         try:
