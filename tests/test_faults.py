@@ -121,7 +121,7 @@ def faults(steps, state=Post, **options):
 
 # Each has one fault. A * stands for any text.
 WRONG = [
-    (tokenize.route({"ready": [], "emtpy": []}), "tokenize: has no port 'emtpy'. Did you mean 'empty'?"),
+    (tokenize.route({"ready": [], "emtpy": []}), "tokenize: *'emtpy'. Did you mean 'empty'?"),
     (tokenize.route({"ready": []}), "tokenize: has no route for 'empty'"),
     ([tokenize, publish], "tokenize: has no route for 'ready', 'empty'"),
     (publish.route({"yes": archive}), "publish: has no port 'yes'*-> Literal"),
@@ -190,7 +190,7 @@ WRONG = [
     (Split(both, merge={"count": lambda values: 0}), "*function of (base, values)"),
     (Split(both, merge={"count": None}), "*function of (base, values)"),
     (Split(both, report="count"), "*a report is dict, but report= holds int"),
-    (Scatter("wrods", shout), "scatter:shout: over='wrods': Post has no field 'wrods'. Did you mean 'words'?"),
+    (Scatter("wrods", shout), "scatter:shout: over='wrods': Post has no field*mean 'words'?"),
     (Scatter("author.nme", shout), "*Did you mean 'name'?"),
     (Scatter("text", shout), "scatter:shout: over='text' must be a list, but is str"),
     (Scatter(["a", "b"], shout), "scatter:shout: over= must be a path in the state"),
@@ -341,8 +341,7 @@ class Tag(str):
     ],
 )
 def test_a_field_that_can_never_be_stored_is_refused_by_path(hint, expected):
-    inner = TypedDict("Inner", {"held": hint})
-    [fault] = faults([], TypedDict("Outer", {"inner": inner}))
+    [fault] = faults([], TypedDict("Outer", {"inner": TypedDict("Inner", {"held": hint})}))
     assert like(fault, f"Outer.inner.held: {expected}"), fault
 
 
@@ -516,6 +515,12 @@ async def test_a_valid_flow_builds_and_runs(durable, name):
 async def test_any_callable_can_be_a_scatter_function(engine, function):
     run = await engine.run(Flow("post", Post, Scatter("words", function, into="anything")), Post())
     assert run.state.anything == [function("a"), function("b")]
+
+
+async def test_an_embedded_flow_that_can_only_fail_is_not_taken_for_done(engine):
+    doomed = Flow("doomed", Post, End(failed=True))
+    run = await engine.run(Flow("post", Post, doomed), Post(), check=False)
+    assert run.status == "failed"
 
 
 async def test_items_keep_their_own_type_under_a_node_that_asks_for_less(engine):

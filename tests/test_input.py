@@ -202,9 +202,10 @@ def test_nothing_is_guessed(hint, given, message):
 
 Quoted = Union[Line, list["Quoted"]]  # noqa: UP007
 Named = TypeAliasType("Named", "Line | list[Named]")
+Forest = TypeAliasType("Forest", "T | list[Forest[T]]", type_params=(T,))
 
 
-@pytest.mark.parametrize("alias", [Quoted, Named])
+@pytest.mark.parametrize("alias", [Quoted, Named, Forest[Line]])
 async def test_an_alias_may_refer_to_itself(engine, alias):
     flow = Flow("f", TypedDict("Tree", {"root": alias}), [])
     run = await engine.run(flow, {"root": [[[[{"price": 1}]]], []]})
@@ -239,7 +240,8 @@ class Review(pydantic.BaseModel):
     [
         ("stars", 6, "less than or equal to 5", 5, 5),
         ("stars", "5", "expected int, got '5'", 5, 5),
-        ("due", "2020-01-02T00:00:00", "timezone", "2020-01-02T00:00:00Z", dt.datetime(2020, 1, 2, tzinfo=dt.UTC)),
+        ("due", "2020-01-02T00:00:00", "timezone", "2020-01-02T00:00:00Z",
+         dt.datetime(2020, 1, 2, tzinfo=dt.UTC)),
         ("line", {"prize": 1}, "Did you mean 'price'", {"price": 1}, LineModel(price=1)),
     ],
 )  # fmt: skip

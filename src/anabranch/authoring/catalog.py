@@ -19,7 +19,7 @@ class Catalog:
         self._report = report
         self._nodes: dict[tuple[int, bool], Code] = {}
 
-    def node(self, node: Node[Any, Any, ..., Any], place: str) -> str:
+    def node(self, node: Node[Any, ..., Any], place: str) -> str:
         def described() -> Code:
             key = (id(node.function), bool(node.batch))  # one node may be placed thousands of times
             if key not in self._nodes:

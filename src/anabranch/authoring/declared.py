@@ -41,8 +41,6 @@ def declared_classes(definition: Definition, faults: list[Fault]) -> list[type]:
                 for path, bad in survey.add(code.gives):
                     if each.into or each.strategy:
                         faults.append(_unstorable(f"{each.id} > result.{path}".rstrip("."), bad))
-            elif isinstance(each, g.Single) and (code := flow.code.get(each.node)):
-                survey.add(code.takes)
     return list(survey.classes)
 
 

@@ -18,7 +18,8 @@ from anabranch.model.retry import seconds
 from anabranch.model.validate import choice, port_faults
 from anabranch.runtime.code import Definition, Strategy
 
-_END = "end:done"
+_OFF_THE_END = "(end)"
+_DONE = id_of(s.End())
 
 
 class _Ports(NamedTuple):
@@ -49,9 +50,14 @@ class Lowering:
 
     def lower(self, body: Any, pre: Any = (), post: Any = ()) -> Definition:
         model = self.definition.model
-        model.graph = graph = self._graph(body, "start", _END)
-        if any(_END in routes.values() for routes in _routes(graph)):
-            graph.placements.append(g.Terminal(id=_END, name=g.DONE))
+        model.graph = graph = self._graph(body, "start", _OFF_THE_END)
+        last = [
+            (each, port) for each in _routes(graph) for port in each if each[port] == _OFF_THE_END
+        ]
+        for routes, port in last:
+            routes[port] = _DONE
+        if last:
+            graph.placements.append(g.Terminal(id=_DONE, name=g.DONE))
         model.pre = self._graph(pre, "pre") if pre else None
         model.post = self._graph(post, "post") if post else None
         if self._jumps:
@@ -150,7 +156,7 @@ class Lowering:
         self._report(id, f"{type(step).__name__} is no kind of step. Write a function with @node.")
         return g.Single(id=id, node=""), _Ports(others=None)
 
-    def _single(self, node: Node[Any, Any, ..., Any], id: str) -> tuple[g.Single, _Ports]:
+    def _single(self, node: Node[Any, ..., Any], id: str) -> tuple[g.Single, _Ports]:
         name = self._catalog.node(node, id)
         single = g.Single(id=id, node=name, retry=node.retry, timeout=seconds(node.timeout))
         if (code := self._catalog.code.get(name)) is None:
@@ -259,12 +265,12 @@ class Lowering:
         ends = g.terminals_of(flow.model for flow in flows)
         ports = [name for name, end in ends.items() if not end.failed]
         required = [port for port in ports if port != g.DONE and len(ports) > 1]
-        return embedded, _Ports(ports or [g.DONE], ends, required)
+        return embedded, _Ports(ports, ends, required)
 
     def _include(self, flow: Definition, id: str) -> str:
         name = flow.model.name
         # The bodies of two scatters have one name only if the scatters have one id.
-        if self.definition.flows.setdefault(name, flow) is not flow and flow is not self.own[-1]:
+        if self.definition.flows.setdefault(name, flow) is not flow and flow not in self.own[1:]:
             self._report(id, f"runs a second flow called {name!r}. Rename one.")
         return name
 
@@ -283,7 +289,9 @@ def _routes(graph: g.Graph) -> list[dict[str, str]]:
 def _no_step(given: object) -> str:
     if isinstance(given, type) and issubclass(given, Step):
         return f"{given.__name__} is a class. Did you mean {given.__name__}(...)?"
-    if isinstance(given, str):
+    if isinstance(given, type) and issubclass(given, BaseException):
+        advice = "A `catch` is the steps that recover. They find the failure in ctx.error."
+    elif isinstance(given, str):
         advice = f"Give the step itself, or jump to it with Goto({given!r})."
     elif isinstance(given, dict):
         advice = "For branches use Split({...}), and for ports .route({...})."

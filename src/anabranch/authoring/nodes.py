@@ -1,6 +1,6 @@
 """The `@node` decorator."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Sequence
 from functools import update_wrapper
 from typing import (
     Any,
@@ -24,11 +24,12 @@ A = ParamSpec("A")
 B = ParamSpec("B")
 P = TypeVar("P", bound=str)
 R = TypeVar("R", covariant=True)
-Done = Literal["done"]
-Later = Coroutine[Any, Any, R]
+Port = TypeVar("Port", bound=str | Awaitable[str | None] | None)
+Ports = TypeVar("Ports", bound=Sequence[str] | Awaitable[Sequence[str] | None] | None)
+Plain = Literal["done", "failed"]
 
 
-class Node(Step[S_contra], Generic[S_contra, P, A, R]):
+class Node(Step[S_contra], Generic[S_contra, A, R]):
     """A function that changes the state and names its port. It can still be called."""
 
     def __init__(
@@ -53,12 +54,8 @@ class Node(Step[S_contra], Generic[S_contra, P, A, R]):
     def __get__(self, instance: None, owner: type) -> Self: ...
     @overload
     def __get__(
-        self: "Node[Any, P, Concatenate[Any, list[S], B], R]", instance: object, owner: type
-    ) -> "Node[S, P, Concatenate[list[S], B], R]": ...
-    @overload
-    def __get__(
-        self: "Node[Any, P, Concatenate[Any, S, B], R]", instance: object, owner: type
-    ) -> "Node[S, P, Concatenate[S, B], R]": ...
+        self: "Node[Any, Concatenate[Any, B], R]", instance: object, owner: type
+    ) -> "Node[Any, B, R]": ...
     @overload
     def __get__(self, instance: object, owner: type) -> Any: ...
     def __get__(self, instance: object, owner: type) -> Any:
@@ -68,58 +65,42 @@ class Node(Step[S_contra], Generic[S_contra, P, A, R]):
             return self
         return self._with(function=bind(instance, owner))
 
-    def route(self, routes: Routes[P | Literal["failed"], T]) -> Step[S_contra] | Step[T]:
+    # The ports are read from the return type here and not by `node`, because mypy gives up on
+    # overloads that overlap once an argument has Any in it, as a bare `Context` has.
+    @overload
+    def route(
+        self: "Node[Any, ..., Awaitable[None] | None]", routes: Routes[Plain, T]
+    ) -> Step[S_contra] | Step[T]: ...
+    @overload
+    def route(
+        self: "Node[Any, ..., P | None]", routes: Routes[P | Plain, T]
+    ) -> Step[S_contra] | Step[T]: ...
+    @overload
+    def route(
+        self: "Node[Any, ..., Awaitable[P | None]]", routes: Routes[P | Plain, T]
+    ) -> Step[S_contra] | Step[T]: ...
+    @overload
+    def route(
+        self: "Node[Any, ..., list[P] | Awaitable[list[P]]]", routes: Routes[P | Plain, T]
+    ) -> Step[S_contra] | Step[T]: ...
+    def route(self, routes: Any) -> Any:
         """Lead each port to a body, which then rejoins at the next step."""
-        return self._routed(routes)  # type: ignore[no-any-return]
+        return self._routed(routes)
 
     def __repr__(self) -> str:
         return f"<node {self.name or self.node_name}>"
 
 
 class _Decorator(Protocol):
-    @overload
     def __call__(
-        self, function: Callable[Concatenate[S, A], Later[None]], /
-    ) -> Node[S, Done, Concatenate[S, A], Later[None]]: ...
-    @overload
-    def __call__(
-        self, function: Callable[Concatenate[S, A], Later[P]], /
-    ) -> Node[S, P, Concatenate[S, A], Later[P]]: ...
-    @overload
-    def __call__(
-        self, function: Callable[Concatenate[S, A], Later[P | None]], /
-    ) -> Node[S, P | Done, Concatenate[S, A], Later[P | None]]: ...
-    @overload
-    def __call__(
-        self, function: Callable[Concatenate[S, A], None], /
-    ) -> Node[S, Done, Concatenate[S, A], None]: ...
-    @overload
-    def __call__(
-        self, function: Callable[Concatenate[S, A], P], /
-    ) -> Node[S, P, Concatenate[S, A], P]: ...
-    @overload
-    def __call__(
-        self, function: Callable[Concatenate[S, A], P | None], /
-    ) -> Node[S, P | Done, Concatenate[S, A], P | None]: ...
+        self, function: Callable[Concatenate[S, A], Port], /
+    ) -> Node[S, Concatenate[S, A], Port]: ...
 
 
 class _BatchDecorator(Protocol):
-    @overload
     def __call__(
-        self, function: Callable[Concatenate[list[S], A], Later[None]], /
-    ) -> Node[S, Done, Concatenate[list[S], A], Later[None]]: ...
-    @overload
-    def __call__(
-        self, function: Callable[Concatenate[list[S], A], Later[list[P]]], /
-    ) -> Node[S, P, Concatenate[list[S], A], Later[list[P]]]: ...
-    @overload
-    def __call__(
-        self, function: Callable[Concatenate[list[S], A], None], /
-    ) -> Node[S, Done, Concatenate[list[S], A], None]: ...
-    @overload
-    def __call__(
-        self, function: Callable[Concatenate[list[S], A], list[P]], /
-    ) -> Node[S, P, Concatenate[list[S], A], list[P]]: ...
+        self, function: Callable[Concatenate[list[S], A], Ports], /
+    ) -> Node[S, Concatenate[list[S], A], Ports]: ...
 
 
 class _Options(TypedDict, total=False):
@@ -130,38 +111,22 @@ class _Options(TypedDict, total=False):
 
 @overload
 def node(
-    function: Callable[Concatenate[S, A], Later[None]], /, **options: Unpack[_Options]
-) -> Node[S, Done, Concatenate[S, A], Later[None]]: ...
+    function: Callable[Concatenate[S, A], Port],
+    /,
+    *,
+    batch: Literal[False] = False,
+    **options: Unpack[_Options],
+) -> Node[S, Concatenate[S, A], Port]: ...
 @overload
 def node(
-    function: Callable[Concatenate[S, A], Later[P]], /, **options: Unpack[_Options]
-) -> Node[S, P, Concatenate[S, A], Later[P]]: ...
-@overload
-def node(
-    function: Callable[Concatenate[S, A], Later[P | None]], /, **options: Unpack[_Options]
-) -> Node[S, P | Done, Concatenate[S, A], Later[P | None]]: ...
-@overload
-def node(
-    function: Callable[Concatenate[S, A], None], /, **options: Unpack[_Options]
-) -> Node[S, Done, Concatenate[S, A], None]: ...
-@overload
-def node(
-    function: Callable[Concatenate[S, A], P], /, **options: Unpack[_Options]
-) -> Node[S, P, Concatenate[S, A], P]: ...
-@overload
-def node(
-    function: Callable[Concatenate[S, A], P | None], /, **options: Unpack[_Options]
-) -> Node[S, P | Done, Concatenate[S, A], P | None]: ...
-@overload
-def node(
-    function: Callable[Concatenate[list[S], A], R],
+    function: Callable[Concatenate[list[S], A], Ports],
     /,
     *,
     batch: Literal[True],
     **options: Unpack[_Options],
-) -> Node[S, str, Concatenate[list[S], A], R]: ...
+) -> Node[S, Concatenate[list[S], A], Ports]: ...
 @overload
-def node(**options: Unpack[_Options]) -> _Decorator: ...
+def node(*, batch: Literal[False] = False, **options: Unpack[_Options]) -> _Decorator: ...
 @overload
 def node(*, batch: Literal[True], **options: Unpack[_Options]) -> _BatchDecorator: ...
 def node(

@@ -59,8 +59,8 @@ def _signature(function: Any, layers: list[Any]) -> tuple[inspect.Signature | No
 def _is_context(parameter: inspect.Parameter, hint: Any) -> bool:
     if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
         return False
-    if hint is Any:
-        return parameter.name in ("ctx", "context") and parameter.default in (None, parameter.empty)
+    if parameter.name in ("ctx", "context") and parameter.default in (None, parameter.empty):
+        return hints.can_be(Context, hint)
     return Context in map(hints.class_of, hints.options(hint))
 
 

@@ -41,7 +41,8 @@ def _repeats(flow: g.FlowModel) -> Iterator[Fault]:
         if not isinstance(placement, _ENDS) or placement.id not in ends:
             counts[placement.id] += 1
         if isinstance(placement, _ENDS) and ends.setdefault(placement.id, placement) != placement:
-            yield Fault(placement.id, "is both a failed and a successful end. Use two names.")
+            advice = 'Give the failed one its own name: End("gave up", failed=True).'
+            yield Fault(placement.id, f"is both a failed and a successful end. {advice}")
     repeated = {id for id, count in counts.items() if count > 1}
     for id in counts:
         # An id that is made from a repeated one is mended with it.

@@ -19,6 +19,9 @@ SPLICE = 3  # (start, stop, items), in a list
 EXTEND = 4  # (tail), of long text or bytes
 EDIT = 5  # (index, changes), to one item of a list
 
+ABSENT: Any = object()
+_SAMPLES = 16
+
 
 def diff(old: Wire, new: Wire, path: Path = ()) -> list[Change]:
     """Changes that turn `old` into `new`, about as large as what differs."""
@@ -66,7 +69,20 @@ def _diff_lists(old: list[Wire], new: list[Wire], path: Path) -> list[Change]:
             (SPLICE, path, start, start + slid, []),
             (SPLICE, path, stop, stop, come[len(gone) - slid :]),
         ]
-    return _edits(gone, come, path, start)
+    stride = len(gone) // _SAMPLES + 1
+    if any(map(_akin, gone[::stride], come[::stride])):
+        return _edits(gone, come, path, start)
+    return [(SPLICE, path, start, start + len(gone), come)]
+
+
+def _akin(old: Wire, new: Wire) -> bool:
+    """Whether two items have anything in common, so that comparing them could save space."""
+    kind = type(old)
+    if kind is not type(new):
+        return False
+    if kind is dict:
+        return any(key is not TAG and _akin(old[key], new.get(key, ABSENT)) for key in old)
+    return any(map(_akin, old, new)) if kind is list else kind is Bulk or same(old, new)
 
 
 def _slid(old: list[Wire], new: list[Wire]) -> int:
@@ -134,9 +150,6 @@ def apply(wire: Wire, changes: Iterable[Change]) -> Wire:
             tail = arguments[0]
             holder[key] = Bulk(holder[key].value + (tail.value if type(tail) is Bulk else tail))
     return top[0]
-
-
-ABSENT: Any = object()
 
 
 def rebase(wire: Wire, before: Wire, after: Wire) -> Wire:

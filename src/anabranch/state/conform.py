@@ -7,7 +7,7 @@ from collections.abc import Mapping, Set
 from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
-from typing import Any, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 
 import msgspec
 
@@ -21,25 +21,59 @@ from anabranch.state.standard import FROM_TEXT
 _required = lru_cache(maxsize=1024)(hints.required_fields)
 
 
+class _Option(NamedTuple):
+    """One member of a union, taken apart."""
+
+    hint: Any
+    cls: Any
+    arguments: tuple[Any, ...]
+    fields: dict[str, Any] | None
+
+
+class _Analysis(NamedTuple):
+    hint: Any  # held, so that its id stays its own
+    constrained: bool
+    plain: frozenset[type]
+    options: list[_Option]
+
+
+_analysed: dict[int, _Analysis] = {}
+"""By identity, because unions are equal whatever their order, and here the order counts."""
+_KEPT = 4096
+_FLAT = (Any, *SCALARS)
+
+
+def _analyse(hint: Any) -> _Analysis:
+    if len(_analysed) > _KEPT:
+        _analysed.clear()
+    options = [
+        _Option(each, hints.class_of(each), get_args(each), hints.fields_of(each))
+        for each in hints.options(hint)
+    ]
+    plain = frozenset(each.cls for each in options if each.cls is each.hint)
+    analysis = _Analysis(hint, get_origin(hint) is typing.Annotated, plain, options)
+    return _analysed.setdefault(id(hint), analysis)
+
+
 def conform(value: Any, hint: Any, depth: int = 0) -> Any:
     """The value as the type that `hint` names. Nothing is guessed: "1" is no int, and 1 no bool."""
     if type(value) is hint or hint is Any:
         return value
     if depth > MAX_DEPTH:
         raise TooDeep
-    if get_origin(hint) is typing.Annotated:
+    known = _analysed.get(id(hint)) or _analyse(hint)
+    if known.constrained:
         return _constrained(value, hint, depth)
-    options = hints.options(hint)
-    if type(value) in options:
+    if type(value) in known.plain:
         return value
     refusals = []
-    for option in options:
+    for option in known.options:
         try:
             return _conform(value, option, depth + 1)
         except TooDeep:  # each other option would go as deep again
             raise
         except ValueRefused as refusal:
-            if option is not type(None):
+            if option.hint is not type(None):
                 refusals.append(refusal)
     # The option that got furthest is the one that was meant.
     telling = [each for each in refusals if each.path or not isinstance(each, _Misfit)]
@@ -62,13 +96,15 @@ def _under(key: Any, value: Any, hint: Any, depth: int) -> Any:
         raise refusal.under(key) from None
 
 
-def _conform(value: Any, hint: Any, depth: int) -> Any:
-    cls, arguments = hints.class_of(hint), get_args(hint)
+def _conform(value: Any, option: _Option, depth: int) -> Any:
+    hint, cls, arguments, fields = option
     if hint is Any:
         return value
+    if cls is list and type(value) is list:
+        return _items(value, arguments[0] if arguments else Any, depth)
     if cls is typing.Literal:
         return _one_of(value, arguments)
-    if (fields := hints.fields_of(hint)) is not None:
+    if fields is not None:
         if not is_typed_dict(cls) and isinstance(value, cls):
             return value
         return _model(value, cls) if is_model(cls) else _record(value, cls, fields, depth)
@@ -88,6 +124,13 @@ def _conform(value: Any, hint: Any, depth: int) -> Any:
     return _leaf(value, cls, hint)
 
 
+def _items(value: Any, hint: Any, depth: int) -> list[Any]:
+    return [
+        each if type(each) is hint else _under(index, each, hint, depth)
+        for index, each in enumerate(value)
+    ]
+
+
 def _like(value: Any, cls: Any, plain: type) -> Any:
     """The class to build: the value's own if that will do."""
     if isinstance(value, cls) and type(value).__module__ in ("builtins", "collections"):
@@ -102,13 +145,12 @@ def _is_collection(cls: type) -> bool:
 
 
 def _collection(value: Any, cls: Any, arguments: tuple[Any, ...], depth: int) -> Any:
-    fixed = cls is tuple and arguments and arguments[-1] is not ...
-    if fixed and len(arguments) != len(value):
+    if cls is not tuple or not arguments or arguments[-1] is ...:
+        items = _items(value, arguments[0] if arguments else Any, depth)
+    elif len(arguments) == len(value):
+        items = [_under(at, each, arguments[at], depth) for at, each in enumerate(value)]
+    else:
         raise ValueRefused(f"expected {len(arguments)} items, got {len(value)}.")
-    items = [
-        _under(index, each, arguments[index if fixed else 0] if arguments else Any, depth)
-        for index, each in enumerate(value)
-    ]
     if type(value) is deque and isinstance(value, cls):
         return deque(items, value.maxlen)
     try:
@@ -212,20 +254,20 @@ def _model(value: Any, cls: Any) -> Any:
 
 
 def _refuse_misspelt(value: Any, hint: Any, depth: int) -> None:
-    options = [each for each in hints.options(hint) if each is not type(None)]
+    known = _analysed.get(id(hint)) or _analyse(hint)
+    options = [each for each in known.options if each.hint is not type(None)]
     if len(options) != 1:
         return
     if depth > MAX_DEPTH:
         raise TooDeep
-    [hint] = options
+    [(_, cls, arguments, fields)] = options
     inner: list[tuple[Any, Any, Any]] = []
-    if type(value) is list and (element := hints.element_of(hint)) not in SCALARS:
-        inner = [(index, each, element) for index, each in enumerate(value)]
-    elif type(value) is dict and hints.class_of(hint) is dict and get_args(hint):
-        inner = [(key, each, get_args(hint)[1]) for key, each in value.items()]
-    elif isinstance(value, Mapping) and is_model(hint) and (keys := _input_keys(hint)):
+    if type(value) is cls and cls in (list, dict) and arguments and arguments[-1] not in _FLAT:
+        entries = enumerate(value) if cls is list else value.items()
+        inner = [(key, each, arguments[-1]) for key, each in entries]
+    elif fields and isinstance(value, Mapping) and is_model(cls) and (keys := _input_keys(cls)):
         for key in value.keys() - keys.keys():
-            raise unknown_field(hint, key, keys)
+            raise unknown_field(cls, key, keys)
         inner = [(key, each, keys[key]) for key, each in value.items()]
     for key, each, its in inner:
         if type(each) not in SCALARS:

@@ -227,9 +227,7 @@ class Survey:
 
     def add(self, hint: Any, path: str = "") -> list[tuple[str, Any]]:
         """Returns each part of the type that can never be stored, with its path."""
-        if any(hint is each for each in self._open) or (
-            isinstance(hint, typing.ForwardRef) and hint in self._open
-        ):
+        if hint in self._open:  # an alias that refers to itself
             return []
         self._open.append(hint)
         found = [bad for option in options(hint) for bad in self._add(option, path)]
