@@ -9,6 +9,7 @@ import os
 import random
 import sqlite3
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -55,10 +56,12 @@ class World:
     healthy: bool = True
     calls: dict = field(default_factory=lambda: defaultdict(list))
     tripped: set = field(default_factory=set)
+    on_call: Callable = lambda ctx: None
     pace: random.Random = field(default_factory=lambda: random.Random(0))
 
     def called(self, ctx):
         self.calls[ctx.run_id].append((ctx.address, ctx.key))
+        self.on_call(ctx)
 
     async def dawdle(self):
         for _ in range(self.pace.choice([0, 0, 1, 3, 9])):
@@ -95,7 +98,7 @@ class Builder:
     def step(self, place):
         if place.depth and self.random.random() < 0.5 + place.depth / 8:
             kinds = [self.split, self.split, self.race, self.scatter, self.loop, self.try_]
-            kind = self.random.choice([*kinds, self.try_, self.embed])
+            kind = self.random.choice([*kinds, self.try_, self.embed, self.twins])
             return kind(replace(place, depth=place.depth - 1))
         roll = self.random.random()
         if roll < 0.15:
@@ -189,6 +192,18 @@ class Builder:
         if join == 2 and self.random.random() < 0.5:
             branches["loser"] = [self.say(), Sleep(3600, name=self.name("stuck"))]
         return Split(branches, join=join, needs=needs, merge=RULES, name=self.name("race"))
+
+    def twins(self, place):
+        """A race whose losers finish. Its branches make one change, so any of them may win."""
+
+        async def twin(state, ctx: Context):
+            await ctx.deps.dawdle()
+            ctx.deps.called(ctx)
+            state.log.append("twin")
+
+        branches = {name: [node(twin, name=self.name("twin")) for _ in "12"] for name in "ab"}
+        branches["b"].append(Sleep(0.001, name=self.name("nap")))
+        return Split(branches, join="first", losers="finish", name=self.name("twins"))
 
     def scatter(self, place):
         tolerant = self.random.random() < 0.4
@@ -323,3 +338,29 @@ async def test_a_new_attempt_redoes_only_what_had_not_succeeded_or_been_handled(
         assert result(resumed) == result(await engine.run(flow, Tally()))
         after = await engine.events(run.id, after=before[-1].seq)
         assert not redone(before, after, world.calls[run.id])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_a_new_attempt_after_a_cancellation_at_any_call_changes_nothing(seed, store):
+    flow, world, loop = (
+        Builder(seed, mends=True).flow(Place(3)),
+        World(),
+        asyncio.get_running_loop(),
+    )
+    async with Engine(store, deps=world) as engine:
+        whole = await engine.run(flow, Tally())
+        cancels = []
+
+        def cancel(ctx):
+            if ctx.run_id == str(len(world.calls[ctx.run_id])):
+                cancels.append(asyncio.run_coroutine_threadsafe(engine.cancel(ctx.run_id), loop))
+
+        world.on_call = cancel
+        for calls in range(1, len(world.calls[whole.id]) + 1):
+            await engine.run(flow, Tally(), id=str(calls), check=False)
+            await asyncio.gather(*map(asyncio.wrap_future, cancels))
+            before = await engine.events(str(calls))
+            world.calls[str(calls)] = [((), "")] * calls
+            assert result(await engine.resume(str(calls))) == result(whole)
+            after = await engine.events(str(calls), after=before[-1].seq)
+            assert not redone(before, after, world.calls[str(calls)])

@@ -29,7 +29,7 @@ from anabranch.runtime.strand import Strand
 from anabranch.runtime.walk import walk_until
 from anabranch.state import paths
 from anabranch.state.changes import ABSENT
-from anabranch.state.merge import Stretch, merge
+from anabranch.state.merge import merge, merge_ends
 from anabranch.state.wire import Wire
 from anabranch.state.working import State
 
@@ -104,8 +104,7 @@ class _Round:
         strand, heir = self.strand, self.heir
         if heir is None or heir.strand.state.loose or self.run.crashed is not None:
             return
-        so_far = Stretch(heir.name, heir.rank, heir.parents)
-        so_far.start, so_far.end = heir.start, heir.strand.state.wire
+        so_far = heir.part(heir.parents, heir.strand.state.wire)
         wire = merge(self.run.codec, self.base, [so_far], heir.rules)
         if strand.mark is ABSENT:
             strand.set_mark()
@@ -277,7 +276,7 @@ class _Round:
                 continue
             needed = [fork.arrived[name] for name in fork.split.needs[ready]]
             try:
-                wire = leg.end if len(needed) == 1 else self._merge(meeting, needed)
+                wire = merge_ends(self.run.codec, self.base, needed, meeting.rules(needed))
             except Exception as error:
                 meeting.error = error
                 return
@@ -336,9 +335,6 @@ class _Round:
                 return True
         return False
 
-    def _merge(self, meeting: Meeting, legs: list[Leg]) -> Wire:
-        return merge(self.run.codec, self.base, legs, meeting.rules(legs))
-
     def _fire(self, meeting: Meeting) -> None:
         strand, step, codec = self.strand, meeting.step, self.run.codec
         origin = meeting.fork and meeting.fork.origin
@@ -346,7 +342,7 @@ class _Round:
         winners = [leg for leg in meeting.in_order() if leg.failure is None]
         if (error := meeting.error) is None and winners:
             try:
-                parents, start = winners, self._merge(meeting, winners)
+                parents, start = winners, merge(codec, self.base, winners, meeting.rules(winners))
             except Exception as raised:
                 error = raised
         failure = None if error is None else strand.fail(error)

@@ -27,6 +27,12 @@ class Stretch:
     def changes(self) -> list[Change]:
         return diff(self.start, self.end)
 
+    def part(self, parents: Sequence["Stretch"], end: Wire) -> "Stretch":
+        """The same stretch without its ancestry, or up to an earlier end."""
+        part = Stretch(self.name, self.rank, parents)
+        part.start, part.end = self.start, end
+        return part
+
 
 def merge(codec: Codec, base: Wire, heads: Sequence[Stretch], rules: Mapping[str, Rule]) -> Wire:
     """`base` with each change in the ancestry of `heads` applied once."""
@@ -44,6 +50,19 @@ def merge(codec: Codec, base: Wire, heads: Sequence[Stretch], rules: Mapping[str
         if not path or type(at(wire, path[:-1])) is dict:  # a later branch may have replaced that
             wire = apply(wire, [(DROP, path) if value is ABSENT else (SET, path, value)])
     return wire
+
+
+def merge_ends(
+    codec: Codec, base: Wire, heads: Sequence[Stretch], rules: Mapping[str, Rule]
+) -> Wire:
+    """Like `merge`, but from the heads' own start if they share it, however long its ancestry."""
+    first, *others = heads
+    if not others:
+        return first.end
+    parents = set(first.parents)
+    if all(set(each.parents) == parents and same(each.start, first.start) for each in others):
+        base, heads = first.start, [each.part((), each.end) for each in heads]
+    return merge(codec, base, heads, rules)
 
 
 class _History:
