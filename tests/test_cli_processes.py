@@ -105,7 +105,11 @@ def test_json_is_alone_on_standard_output_and_rich_is_not_imported(cli):
 
 @pytest.mark.parametrize("argv", ["graph flow.py", "run flow.py --id r"])
 def test_a_closed_pipe_is_quiet(cli, argv):
-    cli.write('flow = Flow("post", Post, [idle])')
+    cli.write("""
+        def chatty(post):
+            print("words " * 10_000)
+        flow = Flow("post", Post, [chatty])
+    """)
     reader, writer = os.pipe()
     os.close(reader)
     with started(*argv.split(), stdout=writer) as process:

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Sequence
 
-from anabranch.cli.exits import BAD_USAGE, interrupted_by
+from anabranch.cli.exits import BAD_USAGE, FAILED, interrupted_by
 from anabranch.cli.output import standard_streams
 from anabranch.cli.parser import parse
 from anabranch.model.errors import AnabranchError
@@ -19,5 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         except AnabranchError as error:
             streams.err.write(str(error))
             return BAD_USAGE
+        except OSError as error:  # such as a full disk behind standard output
+            streams.err.write(f"Cannot finish the command: {error}.")
+            return FAILED
         except KeyboardInterrupt:
             return interrupted_by(signal.SIGINT)

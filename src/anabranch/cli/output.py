@@ -4,10 +4,10 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TextIO, cast
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -49,13 +49,8 @@ class Stream:
         self.put(json.dumps(data, allow_nan=False))
 
     def put(self, text: str) -> None:
-        with self._reader_may_leave():
-            self.file.write(text + "\n")
-            self.file.flush()
-
-    def flush(self) -> None:
-        with self._reader_may_leave():
-            self.file.flush()
+        self.file.write(text + "\n")
+        self.file.flush()
 
     def styled(self, lines: "tuple[Line, ...] | list[Line]") -> "Text":
         from rich.text import Text
@@ -72,13 +67,32 @@ class Stream:
         encoded = text.translate(_ASCII).encode(self._encoding, "backslashreplace")
         return encoded.decode(self._encoding)
 
-    @contextmanager
-    def _reader_may_leave(self) -> Iterator[None]:
+
+class _Unbreakable:
+    """A stream whose reader may leave, as `head` does. That must not fail a node that prints."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def write(self, text: str) -> int:
+        self._call(self._file.write, text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._call(self._file.flush)
+
+    def _call(self, method: Callable[..., object], *args: str) -> None:
         try:
-            yield
-        except BrokenPipeError:  # Python would flush once more at exit, and complain
+            method(*args)
+        except OSError as error:
+            # Python flushes the buffer once more at exit, and would complain again.
             with open(os.devnull, "w") as nowhere:
-                os.dup2(nowhere.fileno(), self.file.fileno())
+                os.dup2(nowhere.fileno(), self._file.fileno())
+            if not isinstance(error, BrokenPipeError):
+                raise
 
 
 class Streams(NamedTuple):
@@ -102,22 +116,18 @@ def standard_streams(*, exclusive: bool, restore: bool) -> Iterator[Streams]:
 
     Unless `restore` is set that lasts until exit, since an abandoned thread may yet print.
     """
-    out, undo = sys.stdout, ExitStack()
-    if exclusive:
-        undo.callback(setattr, sys, "stdout", out)
+    file = sys.stdout
+    with ExitStack() as closing, ExitStack() as undo:
+        undo.callback(setattr, sys, "stdout", sys.stdout)
+        undo.callback(setattr, sys, "stderr", sys.stderr)
         with suppress(OSError):  # a stream that is no file has no descriptor to share
-            if (descriptor := out.fileno()) == 1:
-                out.flush()
-                out = undo.enter_context(open(os.dup(descriptor), "w", encoding=out.encoding))  # noqa: SIM115
-                undo.callback(os.dup2, out.fileno(), descriptor)
-                os.dup2(2, descriptor)
-        sys.stdout = sys.stderr
-    streams = Streams(Stream(out), Stream(sys.stderr))
-    try:
-        yield streams
-    finally:
-        streams.out.flush()
-        if restore:
-            undo.close()
-        elif exclusive and out is not sys.__stdout__:
-            out.close()
+            if exclusive and file.fileno() == 1:
+                file.flush()
+                file = closing.enter_context(open(os.dup(1), "w", encoding=file.encoding))
+                undo.callback(os.dup2, file.fileno(), 1)
+                os.dup2(2, 1)
+        out, err = (cast(TextIO, _Unbreakable(each)) for each in (file, sys.stderr))
+        sys.stdout, sys.stderr = err if exclusive else out, err
+        if not restore:
+            undo.pop_all()
+        yield Streams(Stream(out), Stream(err))
