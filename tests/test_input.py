@@ -76,7 +76,7 @@ class LineDict(TypedDict, total=False):
 
 class OrderDict(TypedDict):
     lines: list[LineDict]
-    note: "NotRequired[str | None]"
+    note: "Annotated[NotRequired[str | None], 1]"
 
 
 KINDS = [Order, OrderModel, OrderStruct, OrderDict]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import islice
 from typing import NamedTuple
 
 
@@ -86,9 +87,10 @@ def nearest(name: object, valid: Iterable[object]) -> str | None:
 
 def suggest(name: object, valid: Iterable[object]) -> str:
     """A sentence that offers the nearest valid name, or lists them if none is near."""
-    names = [str(each) if isinstance(each, str) else each for each in dict.fromkeys(valid)]
+    names = {str(each): str(each) if isinstance(each, str) else each for each in valid}
     if (near := nearest(name, names)) is not None:
-        return f"Did you mean {next(each for each in names if str(each) == near)!r}?"
+        return f"Did you mean {names[near]!r}?"
     if not names:
         return "There are none."
-    return f"Choose from {', '.join(map(repr, names[:12]))}{', ...' if len(names) > 12 else '.'}"
+    shown = ", ".join(map(repr, islice(names.values(), 12)))
+    return f"Choose from {shown}{', ...' if len(names) > 12 else '.'}"

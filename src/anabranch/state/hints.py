@@ -119,14 +119,17 @@ def required_fields(hint: Any) -> list[str]:
         return shape.required
     if not is_typed_dict(cls):
         return []
-    # __required_keys__ cannot see through annotations that are strings.
-    marks = {name: get_origin(field) for name, field in (fields_of(cls) or {}).items()}
-    return [
-        name
-        for name, mark in marks.items()
-        if mark is typing.Required
-        or (mark is not typing.NotRequired and name in cls.__required_keys__)
-    ]
+    fields = fields_of(cls) or {}
+    return [name for name in fields if _is_required(fields[name], name in cls.__required_keys__)]
+
+
+def _is_required(hint: Any, otherwise: bool) -> bool:
+    """`__required_keys__` cannot see through annotations that are strings."""
+    origin = get_origin(hint)
+    if origin in (typing.Required, typing.NotRequired):
+        return origin is typing.Required
+    wrapped = getattr(origin, "__name__", "") in _WRAPPERS
+    return _is_required(get_args(hint)[0], otherwise) if wrapped else otherwise
 
 
 def _union(hints: list[Any]) -> Any:
