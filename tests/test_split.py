@@ -7,7 +7,7 @@ from typing import Literal
 import pytest
 from support import Box, say, until
 
-from anabranch import Break, End, Engine, Flow, Goto, Loop, Sleep, Split, Try, Wait, node
+from anabranch import Break, End, Engine, Flow, Goto, Loop, Retry, Sleep, Split, Try, Wait, node
 
 
 def boom(name="boom", effects=None):
@@ -352,3 +352,43 @@ async def test_a_resume_matches_steps_by_address_when_the_speeds_are_reversed(st
         blocked.clear()
         done = await engine.resume("run")
     assert done.state.log == sorted(effects) == ["a1", "a2", "a3", "b1", "b2", "b3"]
+
+
+async def test_cancelling_a_parked_run_cleans_up_after_a_gather_whose_loser_is_parked(durable):
+    effects = []
+    branches = {"slow": Wait("slow"), "a": say("a"), "failing": boom()}
+    race = Split(branches, join="any", losers="finish")
+    parked = await run(durable, race, Try(Wait("last"), finally_=say("clean", effects)))
+    done = await durable.cancel(parked.id)
+    assert (done.status, effects, done.state.log) == ("cancelled", ["clean"], ["a", "clean"])
+
+
+async def test_a_tolerated_failure_is_not_the_error_of_a_cancelled_run(durable):
+    parked = await run(durable, Split({"a": boom(), "b": Wait("b")}, on_error="continue"))
+    done = await durable.cancel(parked.id)
+    assert (done.status, done.error) == ("cancelled", None)
+
+
+async def test_a_race_that_is_won_during_a_cancellation_is_decided_by_the_next_attempt(durable):
+    winner = Try(say("a"), finally_=Wait("tidy"))
+    parked = await run(durable, Split({"loser": Wait("never"), "winner": winner}, join="first"))
+    await durable.cancel(parked.id)
+    assert (await durable.signal(parked.id, "tidy", check=False)).status == "cancelled"
+    done = await durable.resume(parked.id)
+    assert (done.status, done.state.log) == ("completed", ["a"])
+
+
+async def test_a_step_after_a_gather_keeps_its_key_whenever_another_branch_ends(engine):
+    keys, effects = [], []
+
+    async def use_key(state, ctx):
+        keys.append(ctx.key)
+        assert len(keys) > 1
+
+    async def ending(state):
+        effects.append("ending")
+        await until(lambda: len(effects) == 1 or len(keys) == 2)
+
+    split = Split({"a": [ending, End()], "b": when(lambda: effects, "b")})
+    done = await run(engine, Try([split, use_key], retry=Retry(tries=2, backoff=0)))
+    assert (done.status, len(keys), len(set(keys))) == ("completed", 2, 1)

@@ -183,6 +183,13 @@ class Meeting:
             )
         return self.verdict
 
+    def closes(self, legs: int) -> bool:
+        """Whether none of a round's `legs` could have outlived it, whatever their speeds."""
+        assert self.verdict is not None
+        if not self.races:
+            return len(self.arrivals) == legs
+        return self.verdict.cancels and self.own is not None and self.own.origin is None
+
     def in_order(self) -> list[Leg]:
         return sorted(self.arrivals, key=lambda leg: leg.rank)
 

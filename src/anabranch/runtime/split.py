@@ -10,7 +10,7 @@ from collections import Counter, deque
 from typing import Any
 
 from anabranch.model.errors import QuorumNotMet
-from anabranch.model.graph import DONE, FAILED, OUT, Break, Gather, Split, Terminal
+from anabranch.model.graph import DONE, FAILED, OUT, Break, Gather, Split, Terminal, Try
 from anabranch.runtime import records
 from anabranch.runtime.crew import Crew
 from anabranch.runtime.failure import Failure, Parked, Stopped
@@ -64,6 +64,7 @@ class _Round:
         self.live: dict[str, Leg] = {}
         self.ended: deque[Leg] = deque()
         self.exits: list[Leg] = []
+        self.launched = 0
         self.meetings: dict[tuple[str, Fork | None], Meeting] = {}
         self.firings: Counter[str] = Counter()
         self.failure: Failure | None = None
@@ -79,6 +80,11 @@ class _Round:
         self._fork(step, None)
         # Branches that had ended before a crash did so in an order, which decides an open race.
         self.ended = deque(sorted(self.ended, key=lambda leg: leg.strand.opened + leg.took))
+
+    @property
+    def halted(self) -> bool:
+        """Nothing new is decided. What was is still repeated, to find all that must clean up."""
+        return self.strand.stopped or self.failure is not None
 
     async def direct(self) -> Step[Any]:
         while self.onward is None:
@@ -146,6 +152,9 @@ class _Round:
     def _launch(self, leg: Leg) -> None:
         child, name = leg.strand, f"failure {leg.key}"
         self.live[leg.key] = leg
+        self.launched += 1
+        if self.failure is not None:
+            child.interrupt()
         if verdict := self.losers.get(leg.key):
             self._lose(leg, verdict)
         if stored := self.strand.notes.get(name) or self.strand.noted_for_attempt(name):
@@ -170,6 +179,9 @@ class _Round:
             leg.lost = True
         except Exception as error:
             leg.failure = child.fail(error)
+            leg.lost |= self.halted
+            if self.strand.stopped:
+                self.failure = self.failure or leg.failure  # its clean-up went wrong
         leg.took = self.run.now() - child.opened
         self.ended.append(leg)
 
@@ -178,9 +190,7 @@ class _Round:
     def _settle(self, leg: Leg) -> None:
         del self.live[leg.key]
         at = leg.strand.step
-        if self.strand.stopped and not self.failure:
-            self.failure = leg.failure  # its clean-up went wrong
-        if leg.lost or self.failure is not None:
+        if leg.lost:
             if (verdict := self.losers.get(leg.key)) and verdict.cancels:
                 self.strand.close(leg.strand)  # or a new attempt would clean up after it again
             return
@@ -223,8 +233,7 @@ class _Round:
             self._stray(leg)
         else:
             self._note_failure(leg, handled=False)
-            self.failure = leg.failure
-            self.meetings.clear()
+            self.failure = self.failure or leg.failure
             for each in self.live.values():
                 each.strand.interrupt()
 
@@ -267,7 +276,7 @@ class _Round:
         # A stored verdict may count on branches that started before it, whoever comes last now.
         if leg.failure is None and meeting.own and (meeting.verdict or not meeting.is_settled()):
             self._start_dependants(meeting, meeting.own, branch, leg)
-        if meeting.is_settled():
+        if meeting.is_settled() and self._may_proceed(meeting):
             self._decide(meeting)
 
     def _start_dependants(self, meeting: Meeting, fork: Fork, branch: str, leg: Leg) -> None:
@@ -281,6 +290,9 @@ class _Round:
                 meeting.error = error
                 return
             self._branch(fork, ready, needed, wire)
+
+    def _may_proceed(self, meeting: Meeting) -> bool:
+        return not self.halted or self.strand.find(meeting.key) is not None
 
     def _decide(self, meeting: Meeting) -> None:
         verdict = meeting.decide(self.live.values())
@@ -302,9 +314,9 @@ class _Round:
 
     def _review(self) -> bool:
         """Decide or fire one gather that has nothing more to wait for. False if there is none."""
-        if self.strand.stopped:
-            return False
         for key, meeting in self.meetings.items():
+            if not self._may_proceed(meeting):
+                continue
             if not meeting.decided:
                 if meeting.is_settled() or not self._awaits(meeting):
                     self._decide(meeting)
@@ -374,6 +386,10 @@ class _Round:
         """Whether the round is over, so that our own strand can go on from this gather."""
         if self.live or self.meetings or self.strand.find(meeting.key):
             return False
+        # A leg's steps have other addresses than ours, and a retry must get the same keys. So
+        # there it may not matter whether another strand merely happens to have ended by now.
+        if not meeting.closes(self.launched) and _is_retried(self.strand):
+            return False
         return all(isinstance(leg.strand.step.placement, Terminal) for leg in self.exits)
 
     # The end of the round
@@ -400,6 +416,11 @@ class _Round:
         wire = merge(self.run.codec, self.base, onward, rules)
         self._doom()
         return self.strand.advance(DONE, self.strand.replace(wire), exits[0].strand.step)
+
+
+def _is_retried(strand: Strand) -> bool:
+    holders = (each.step.placement for each in strand.ancestry())
+    return any(isinstance(each, Try) and each.retry is not None for each in holders)
 
 
 _ENDED = 3
