@@ -47,6 +47,8 @@ class StoredWait(NamedTuple):
     key: str | None
     ask: Wire
     expires: float | None
+    shielded: bool
+    """It is part of a clean-up, so it stays open when the run is cancelled."""
 
 
 class Recipient(Protocol):
@@ -64,9 +66,8 @@ class Recipient(Protocol):
 class Journal(Protocol):
     """The owner's pen for one run.
 
-    Calls are buffered, and reach the store soon and in order. Calls made with no `await` between them
-    are in one transaction.
-    The inbox is delivered before that transaction is reported done.
+    Calls are buffered, and reach the store soon and in order. Calls with no `await` between them
+    are in one transaction. The inbox is delivered before that transaction is reported done.
     """
 
     length: int
@@ -116,10 +117,10 @@ class Store(Protocol):
     async def claim(self, run: StoredRun) -> Journal | None:
         """Take the run over, unless it has moved on since, or its owner is alive.
 
-        An ended run loses its cancellation.
+        An ended run loses its cancellation. Do not cancel this call: the claim would stand.
         """
 
-    async def answer(self, run: str, wait: str, value: Wire, now: float) -> bool:
+    async def answer(self, run: str, wait: str, value: Wire) -> bool:
         """Answer the wait with this id, if it is still open."""
 
     async def answer_early(self, run: str, name: str, value: Wire) -> bool:
@@ -146,7 +147,7 @@ class Store(Protocol):
     def flow(self, digest: str) -> StoredFlow: ...
 
     def waits(self, *, run: str | None = None, key: str | None = None) -> list[StoredWait]:
-        """Those that are open."""
+        """Those that are open, and not past their deadline."""
 
     def records(self, run: str, start: int = 0) -> Iterator[Record]: ...
 

@@ -8,13 +8,14 @@ from anabranch.engine.archive import Archive
 from anabranch.model.errors import UsageError, ValueRefused, suggest
 from anabranch.model.graph import Wait
 from anabranch.model.lifecycle import ENDS
+from anabranch.runtime.wait import key_of
 from anabranch.state.conform import conform
 from anabranch.state.hints import hint_at
 from anabranch.state.wire import Wire
 
 
 def correlate(archive: Archive, key: str) -> StoredWait:
-    waits = archive.store.waits(key=str(key))
+    waits = archive.store.waits(key=key_of(key) or "")
     if not waits:
         raise UsageError(f"No open wait has the key {key!r}. It may have been answered already.")
     if len(waits) > 1:
@@ -25,14 +26,14 @@ def correlate(archive: Archive, key: str) -> StoredWait:
     return waits[0]
 
 
-async def answer(archive: Archive, id: str, wait: str, value: Any, now: float) -> None:
-    store, run = archive.store, archive.find(id)
+async def answer(archive: Archive, id: str, wait: str, value: Any) -> None:
+    store, run, wait = archive.store, archive.find(id), key_of(wait) or ""
     if run.status in ENDS:
         raise UsageError(f"Run {id} has ended ({run.status}), so the answer is too late.")
     flow = archive.needed_flow(run)
     for _ in range(2):  # the wait may open between our look and our write
         if (found := _choose(store.waits(run=id), wait, run)) is not None:
-            if await store.answer(id, found.id, _encode(flow, found.name, found.flow, value), now):
+            if await store.answer(id, found.id, _encode(flow, found.name, found.flow, value)):
                 return
             raise UsageError(
                 f"The answer is too late: wait {found.name!r} of run {id} has been answered, "

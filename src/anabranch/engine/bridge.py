@@ -3,12 +3,15 @@
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator
-from contextlib import suppress
+from concurrent.futures import Future
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 from anabranch.model.errors import UsageError
 
 T = TypeVar("T")
+
+_PATIENCE = 0.5
 
 
 class Bridge:
@@ -17,39 +20,50 @@ class Bridge:
     loop: asyncio.AbstractEventLoop | None = None
     _thread: threading.Thread | None = None
 
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # no call may be sent to a loop that was told to stop
+
     def start_thread(self) -> None:
         self.loop = loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=loop.run_forever, name="anabranch", daemon=True)
+        self._stopped = stopped = loop.create_future()
+        self._thread = threading.Thread(
+            target=_serve, args=(loop, stopped), name="anabranch", daemon=True
+        )
         self._thread.start()
 
     def stop(self) -> None:
-        loop, thread, self.loop, self._thread = self.loop, self._thread, None, None
+        with self._lock:
+            loop, thread, self.loop, self._thread = self.loop, self._thread, None, None
         if loop is not None and thread is not None:
-            loop.call_soon_threadsafe(loop.stop)
+            loop.call_soon_threadsafe(self._stopped.set_result, None)
             thread.join()
-            loop.close()
 
-    def _target(self, work: Coroutine[Any, Any, Any]) -> asyncio.AbstractEventLoop:
-        if self.loop is None:
-            work.close()
-            raise UsageError("The engine is not open. Use it inside `with` or `async with`.")
-        return self.loop
+    def _send(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        with self._lock:
+            if self.loop is not None:
+                return asyncio.run_coroutine_threadsafe(work, self.loop)
+        work.close()
+        raise UsageError("The engine is not open. Use it inside `with` or `async with`.")
 
     def call(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
         if self.loop is asyncio.get_running_loop():
             return work
-        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._target(work)))
+        return asyncio.wrap_future(self._send(work))
 
     def block(self, work: Coroutine[Any, Any, T]) -> T:
-        loop = self._target(work)
         with suppress(RuntimeError):
-            if asyncio.get_running_loop() is loop:
+            if asyncio.get_running_loop() is self.loop:
                 work.close()
                 raise UsageError(
                     "A blocking call would stop the engine's own event loop. Await the async "
                     "method, or open the engine with `with` instead of `async with`."
                 )
-        return asyncio.run_coroutine_threadsafe(work, loop).result()
+        future = self._send(work)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            future.cancel()  # just as Ctrl-C cancels an async caller
+            raise
 
     async def iterate(self, items: AsyncIterator[T]) -> AsyncIterator[T]:
         try:
@@ -64,8 +78,30 @@ class Bridge:
             while batch := self.block(_next(items)):
                 yield batch[0]
         finally:
-            if self.loop is not None:
-                asyncio.run_coroutine_threadsafe(_close(items), self.loop)
+            with suppress(UsageError):
+                self._send(_close(items))
+
+
+def _serve(loop: asyncio.AbstractEventLoop, stopped: "asyncio.Future[None]") -> None:
+    with closing(loop):
+        _complete(loop, stopped)
+        _complete(loop, loop.create_task(_wind_down()))
+
+
+def _complete(loop: asyncio.AbstractEventLoop, work: "asyncio.Future[None]") -> None:
+    while not work.done():
+        # asyncio lets these out of any task. Ending this thread would leave its callers waiting.
+        with suppress(KeyboardInterrupt, SystemExit):
+            loop.run_until_complete(work)
+
+
+async def _wind_down() -> None:
+    """End the calls that are still under way, and the tasks that nodes have left behind."""
+    if others := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in others:
+            task.cancel()
+        await asyncio.wait(others, timeout=_PATIENCE)
+    await asyncio.get_running_loop().shutdown_asyncgens()
 
 
 async def _next(items: AsyncIterator[T]) -> list[T]:

@@ -12,7 +12,8 @@ from anabranch.contracts.clock import Clock, SystemClock
 from anabranch.engine import answers
 from anabranch.engine.archive import Reader
 from anabranch.engine.bridge import Bridge
-from anabranch.engine.durable import Durable, DurableRun
+from anabranch.engine.durable import Durable
+from anabranch.engine.following import DurableRun
 from anabranch.engine.handle import Events, Handle
 from anabranch.engine.run import Run, checked
 from anabranch.engine.runner import Request, Started
@@ -59,6 +60,9 @@ class Engine:
             None if store is None else locate(default_store() if store is _DEFAULT else store)
         )
         self._flows, self._deps, self._timers = list(flows), deps, timers
+        for flow in self._flows:
+            if not isinstance(flow, Flow):
+                raise UsageError(f"flows= takes a list of Flows, and {flow!r:.60} is none.")
         self._clock = clock or SystemClock()
         self._bridge = Bridge()
         self.sync = Blocking(self, self._bridge)
@@ -74,7 +78,8 @@ class Engine:
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            await self._close()
+            # Closing halfway would leave its runs owned by an engine that is gone.
+            await asyncio.shield(self._close())
         finally:
             self._bridge.stop()
 
@@ -89,8 +94,10 @@ class Engine:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._bridge.block(self._close())
-        self._bridge.stop()
+        try:
+            self._bridge.block(self._close())
+        finally:
+            self._bridge.stop()
 
     def _must_be_closed(self) -> None:
         if self._bridge.loop is not None:
@@ -171,6 +178,7 @@ class Engine:
 
         async def resume() -> Run[Any]:
             runs = self._durable("resume a run")
+            await runs.stored(id)
             return await self._result(await runs.resume(runs.archive.find(id)), block)
 
         return checked(await self._bridge.call(resume()), check and block)
@@ -192,7 +200,7 @@ class Engine:
         async def signal() -> Run[Any]:
             runs = self._durable("take an answer")
             await runs.stored(id)
-            await answers.answer(runs.archive, id, wait, value, self._clock.now())
+            await answers.answer(runs.archive, id, wait, value)
             return await self._result(await runs.nudge(id), block)
 
         return checked(await self._bridge.call(signal()), check and block)
@@ -250,10 +258,14 @@ class Engine:
         statuses = [status] if isinstance(status, str) else list(status or ())
         for each in set(statuses) - set(get_args(Status)):
             raise UsageError(f"There is no status {each!r}. {suggest(each, get_args(Status))}")
+        if limit is not None and (type(limit) is not int or limit < 0):
+            raise UsageError(f"limit must be a whole number of runs, not {limit!r}.")
         name = flow.name if isinstance(flow, Flow) else flow
 
         async def runs() -> list[Run[Any]]:
             archive = self._durable("list runs").archive
+            if before is not None:
+                archive.find(before)
             most = -1 if limit is None else limit
             stored = archive.store.runs(status=statuses, flow=name, before=before, limit=most)
             return [archive.load(each, lazily=True) for each in stored]

@@ -36,14 +36,28 @@ class Volatile:
 
     async def run(self, request: Request) -> Run[Any]:
         task = asyncio.current_task()
-        if task is None or task.cancelling() or request.id in self.live:
+        if request.id in self.live:
             return await self.start(request).settled()
+        if task is None or task.cancelling() or request.flow.plan.awaits:
+            return await self._run_apart(request)
         # A task of its own would cost more than a short run does.
         execution = self._create(request)
         execution.caller = task
         await self._drive(execution, request.timeout)
         if execution.caller_cancels:
             raise asyncio.CancelledError
+        return _result(execution)
+
+    async def _run_apart(self, request: Request) -> Run[Any]:
+        """Code that awaits may cancel its own task, as a TaskGroup does, so it gets one."""
+        execution = self._create(request)
+        driver = self.host.spawn(self._drive(execution, request.timeout))
+        try:
+            await asyncio.wait([driver])
+        except asyncio.CancelledError:
+            execution.cancel()
+            await asyncio.wait([driver])
+            raise
         return _result(execution)
 
     def start(self, request: Request) -> "VolatileRun":

@@ -44,6 +44,8 @@ async def call(strand: Strand, code: Code, argument: Any, timeout: float | None 
         strand.task = None
         if timer is not None:
             timer.cancel()
+            if strand.poked and not strand.stopped:  # even if the node has called `uncancel`
+                error = TimeoutError()
     if error is None and not task.cancelling():
         return result
     # Code that ran to its end in spite of a cancellation has had its effect, so it counts.
@@ -119,4 +121,9 @@ async def ask(strand: Strand, code: Code, argument: Any) -> Any:
     """Call a quick, pure function, such as `until`. A thread would cost more than it does."""
     if code.is_async:
         return await call(strand, code, argument)
-    return code.function(*((argument, Context(strand)) if code.takes_context else (argument,)))
+    try:
+        return code.function(*((argument, Context(strand)) if code.takes_context else (argument,)))
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
+        raise Failure.of(error, strand.address(strand.step))  # noqa: B904

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from opcode import opmap
 from typing import Any, NamedTuple
 
 from anabranch.model.graph import DONE, FlowModel
@@ -19,6 +20,12 @@ class Code:
     takes: Any = Any
     """The declared type of its first argument."""
     gives: Any = Any
+
+    @property
+    def awaits(self) -> bool:
+        """Whether it may suspend the task that calls it. Only a plain function can show not."""
+        body = getattr(self.function, "__code__", None)
+        return self.is_async and (body is None or opmap["SEND"] in body.co_code[::2])
 
 
 class Result(NamedTuple):

@@ -122,8 +122,15 @@ class Context(Generic[Deps]):
             run.host.threads.post(self._log, wire)
 
     def _log(self, wire: Any) -> None:
-        if not self._abandoned:
-            self._strand.log(records.EMIT, *wire)
+        # A task or thread that a node left behind may call when the journal has closed its strand.
+        strand = self._strand
+        attached = all(
+            each.parent is None or each.parent.find(each.frame.part, each.frame.placement) is each
+            for each in strand.ancestry()
+        )
+        current = all(strand.visits.get(at.placement, 0) == at.visit for at in self._frame)
+        if attached and current and not self._abandoned:
+            strand.log(records.EMIT, *wire)
 
 
 def abandon(context: Context) -> None:

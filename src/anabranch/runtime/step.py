@@ -1,6 +1,7 @@
 """A placement, compiled: its routes are direct references, and its names are resolved."""
 
 from collections.abc import Awaitable, Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from anabranch.model.graph import Placement
@@ -66,3 +67,7 @@ class Plan:
         self.flows: dict[str, Plan] = {}
         self.keys = frozenset(fields_of(definition.state) or ())
         """The fields that the state's type declares."""
+
+    @cached_property
+    def awaits(self) -> bool:
+        return any(code.awaits for each in self.definition.family() for code in each.code.values())

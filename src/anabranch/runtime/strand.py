@@ -129,7 +129,8 @@ class Strand:
             if state is not None or placement is not None:
                 child.origin = child.state.wire
             self.adopt(child, Frame(id, self.visits.get(id, 0), part))
-        child.stopped |= self.stopped and not shielded
+        if self.stopped and not (shielded and self.run.crashed is None):
+            child.stopped = True
         shares = child.state is self.state
         child.guarded = self.run.journal is not None or (
             shares and (self.guarded or self.step.guards)

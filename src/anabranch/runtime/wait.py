@@ -57,16 +57,22 @@ async def _open(strand: Strand, step: Step[Wait], id: str) -> None:
         key = await ask(strand, step.plan.definition.code[wait.key_function], state)
     question = None if wait.ask is None else run.codec.encode(paths.read(state, wait.ask))
     deadline = None if wait.timeout is None else run.now() + wait.timeout
-    limits = [deadline]
+    limits, shielded = [deadline], False
     for each in strand.ancestry():
         limits.append(each.deadline)
-        if each.shielded:
+        if shielded := each.shielded:
             break
     expires = min((limit for limit in limits if limit is not None), default=None)
     strand.note_for_attempt("wait", [id, deadline])
     assert run.journal is not None
-    key = None if key is None else str(key)
-    run.journal.open_wait(StoredWait(id, run.id, step.id, step.plan.name, key, question, expires))
+    run.journal.open_wait(
+        StoredWait(id, run.id, step.id, step.plan.name, key_of(key), question, expires, shielded)
+    )
+
+
+def key_of(value: object) -> str | None:
+    """A key as it is stored and looked up: text that any store can hold."""
+    return None if value is None else str(value).encode(errors="backslashreplace").decode()
 
 
 async def run_sleep(strand: Strand, step: Step[Sleep]) -> Step[Any]:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from anabranch.stores.sqlite import SqliteStore
 
 APPEND = "INSERT INTO journal VALUES (?, ?, ?, ?)"
+_PLACE_TAKEN = (sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY, sqlite3.SQLITE_CONSTRAINT_UNIQUE)
 _STATUS = (
     "UPDATE runs SET status = ?2, attempt = ?3, outcome = ?4, error = ?5, updated = ?6,"
     " owner = ?7, wake = NULL WHERE number = ?1"
@@ -25,7 +26,8 @@ _PARK = (
 )
 # A new attempt opens a wait again, with the answer that an earlier one had no time to use.
 _OPEN = (
-    "INSERT INTO waits VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, NULL, 'open') ON CONFLICT (run, id)"
+    "INSERT INTO waits VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, NULL, 'open')"
+    " ON CONFLICT (run, id)"
     " DO UPDATE SET key = ?5, ask = ?6, expires = ?7, state = 'open' WHERE state = 'closed'"
 )
 _EARLY = "(SELECT answer FROM waits WHERE run = ?1 AND id = 'early ' || ?3 AND state = 'early')"
@@ -46,6 +48,7 @@ class SqliteJournal:
     size = 0
     _recipient: Recipient | None = None
     _inbox: tuple[bool, dict[str, Wire]] | None = None
+    _error: Exception | None = None
     _queued = _flying = False
     _next: asyncio.Future[None] | None = None
     _current: asyncio.Future[None] | None = None
@@ -59,14 +62,24 @@ class SqliteJournal:
 
     def attach(self, recipient: Recipient) -> None:
         self._recipient = recipient
-        if self._inbox is not None:
+        if self._error is not None:
+            recipient.crash(self._error)
+        elif self._inbox is not None:
             recipient.deliver(*self._inbox)
 
     def deliver(self, cancelled: bool, answers: dict[str, Wire]) -> None:
         if self._recipient is None:
             self._inbox = cancelled, answers
-        else:
-            self._recipient.deliver(cancelled, answers)
+            return
+        # The store counts this mail as seen, so it would let a parking that is on its way pass.
+        self._statements = [each for each in self._statements if each[0] is not _PARK]
+        self._recipient.deliver(cancelled, answers)
+
+    def fail(self, error: Exception) -> None:
+        self._error = error
+        if self._recipient is not None:
+            self._recipient.crash(error)
+        self.abandon()
 
     def log(self, record: Record) -> None:
         self._records.append(record)
@@ -107,7 +120,8 @@ class SqliteJournal:
 
     def open_wait(self, wait: StoredWait) -> None:
         ask = self._pack(wait.ask)
-        self._execute(_OPEN, wait.id, wait.name, wait.flow, wait.key, ask, wait.expires)
+        row = (wait.id, wait.name, wait.flow, wait.key, ask, wait.expires, wait.shielded)
+        self._execute(_OPEN, *row)
         for statement in _TAKE_EARLY:
             self._execute(statement, wait.id, wait.name)
 
@@ -125,7 +139,11 @@ class SqliteJournal:
     # As the writer's job
 
     def seal(self) -> None:
-        self._count, self._data = len(self._records), self._pack(self._records)
+        try:
+            self._count, self._data = len(self._records), self._pack(self._records)
+        except Exception as error:  # the other runs of this transaction must not hang on it
+            self._data = b""
+            self.fail(self._explain(error))
         self._batch, self._content = self._statements, self._blobs
         self.size = len(self._data) + sum([blob.size for blob in self._content])
         self._records, self._statements, self._blobs = [], [], []
@@ -149,11 +167,9 @@ class SqliteJournal:
         waiting, self._current, self._flying = self._current, None, False
         self._data, self._content = b"", []
         if error is not None:
-            if self._recipient is not None:
-                self._recipient.crash(self._explain(error))
             if self._new is not None:
                 self.number = 0  # the row was rolled back, and its number may go to another run
-            self.abandon()
+            self.fail(self._explain(error))
         elif self.owned:
             if self._new is not None:
                 self._new, self._store.journals[self.number] = None, self
@@ -166,7 +182,7 @@ class SqliteJournal:
             waiting.set_result(None)
 
     def _explain(self, error: Exception) -> Exception:
-        if not isinstance(error, sqlite3.IntegrityError):
+        if getattr(error, "sqlite_errorcode", None) not in _PLACE_TAKEN:
             return StoreError(
                 f"Cannot write run {self.id} to {self._store.path}: {error}. "
                 "Its committed steps are safe. Resume it once the store can be written."

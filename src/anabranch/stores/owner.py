@@ -12,7 +12,7 @@ from pathlib import Path
 from anabranch.stores.schema import connect
 
 LEASE = 30.0
-"""Seconds after which a silent owner counts as dead, if its process cannot be looked at."""
+"""Seconds after which a silent owner counts as dead, even if its process is still there."""
 
 
 class Owner:
@@ -53,6 +53,9 @@ class Owner:
         """True if it ever owned a run."""
         self._closed.set()
         return self._renewer is not None
+
+    def leave(self, db: sqlite3.Connection) -> None:
+        db.execute("DELETE FROM owners WHERE id = ?", (self.id,))
 
 
 def is_alive(db: sqlite3.Connection, owner: str) -> bool:

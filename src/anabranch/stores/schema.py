@@ -33,7 +33,7 @@ CREATE TABLE journal (
 ) WITHOUT ROWID;
 CREATE TABLE waits (
     run INTEGER NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, flow TEXT, key TEXT, ask BLOB,
-    expires REAL, answer BLOB,
+    expires REAL, shielded INTEGER, answer BLOB,
     state TEXT NOT NULL,  -- early, open, answered, used or closed
     UNIQUE (run, id)
 );
@@ -45,6 +45,12 @@ CREATE TABLE owners (
     id TEXT PRIMARY KEY, machine TEXT NOT NULL, pid INTEGER NOT NULL, lease REAL NOT NULL
 ) WITHOUT ROWID
 """
+
+ANSWERABLE = (
+    "state = 'open' AND status IN ('running', 'parked') AND (shielded OR NOT cancelled)"
+    " AND (expires IS NULL OR expires > ?)"
+)
+"""Whether a wait, joined with its run, takes an answer at a given time."""
 
 
 def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:

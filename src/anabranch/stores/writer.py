@@ -3,12 +3,15 @@
 import asyncio
 import sqlite3
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 from anabranch.runtime.threads import Threads
 from anabranch.stores.schema import PATIENCE, is_busy
+
+T = TypeVar("T")
 
 _QUICK = 0.001
 _LARGE = 1 << 18
@@ -18,13 +21,33 @@ class Job(Protocol):
     size: int
 
     def seal(self) -> None:
-        """The transaction is about to begin: what comes later belongs to the next."""
+        """The transaction is about to begin: what comes later belongs to the next. Never raises."""
 
     def write(self, db: sqlite3.Connection) -> None:
         """Inside the transaction, perhaps on another thread, and perhaps more than once."""
 
     def finish(self, error: Exception | None) -> None:
         """On the event loop."""
+
+
+class Write(Generic[T]):
+    """A job that belongs to no journal. `done` gives its error, if it had one."""
+
+    result: T
+
+    def __init__(self, write: Callable[[sqlite3.Connection], T], size: int = 0) -> None:
+        self._write, self.size = write, size
+        self.done: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
+
+    def seal(self) -> None:
+        pass
+
+    def write(self, db: sqlite3.Connection) -> None:
+        self.result = self._write(db)
+
+    def finish(self, error: Exception | None) -> None:
+        if not self.done.done():
+            self.done.set_result(error)
 
 
 class Writer:
@@ -53,6 +76,13 @@ class Writer:
         if not self.active:
             self.active = True
             self._loop.call_soon(self._start)
+
+    async def drained(self) -> None:
+        """Wait until no transaction is under way or to come."""
+        while self.active:
+            job = Write(lambda db: None)
+            self.submit(job)
+            await job.done
 
     def _start(self) -> None:
         jobs, self._jobs = self._jobs, []
@@ -89,7 +119,7 @@ class Writer:
                 db.execute("COMMIT")
             except Exception as error:
                 self._rolled_back()
-                if db.in_transaction:
+                with suppress(sqlite3.Error):  # the jobs must hear of the first error
                     db.rollback()
                 shared = isinstance(error, sqlite3.OperationalError)
                 if job is None or shared:

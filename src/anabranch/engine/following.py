@@ -1,0 +1,110 @@
+"""Following a run that has a journal, wherever it goes on."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING, Any
+
+from anabranch.contracts.store import StoredRun
+from anabranch.engine.archive import Reader
+from anabranch.engine.run import Run
+from anabranch.engine.runner import run_of
+from anabranch.model.lifecycle import ENDS
+from anabranch.runtime.events import Event
+from anabranch.runtime.execution import Execution
+
+if TYPE_CHECKING:
+    from anabranch.engine.durable import Durable
+
+_LOOK_AGAIN = 0.2
+"""Seconds between looks at a run's owner, which writes nothing when it dies."""
+
+
+class DurableRun:
+    """Follows a run, here or in another process. If it `drives`, it replaces a dead owner."""
+
+    def __init__(
+        self, runs: "Durable", id: str, execution: Execution | None, *, attempt: int = 0,
+        drives: bool = True,
+    ) -> None:  # fmt: skip
+        self.id, self._runs, self._drives = id, runs, drives
+        self._attempt = attempt
+        """The attempt to wait for: another process may be just about to start it."""
+        self._crash = execution.crash_report if execution else []
+        """Not the execution itself, which has to leave memory when the run parks."""
+
+    async def stored(self) -> None:
+        await self._runs.stored(self.id)
+
+    async def settled(self) -> Run[Any]:
+        while True:
+            if execution := self._runs.live.get(self.id):
+                self._crash = execution.crash_report
+                await execution.finished()
+                run = self._from_memory(execution)
+                del execution
+            else:
+                run = await self._from_store()
+            if run is not None:
+                return run
+
+    def _from_memory(self, execution: Execution) -> Run[Any] | None:
+        if execution.crashed is not None:
+            raise execution.crashed
+        if execution.status in ENDS:
+            return run_of(execution, [])
+        archive = self._runs.archive
+        run = archive.find(self.id)
+        waits = archive.waits(self.id, archive.flow(run)) if self._is_idle(run) else []
+        return run_of(execution, waits) if waits else None
+
+    def _is_idle(self, run: StoredRun) -> bool:
+        early = run.wake is None or run.wake > self._runs.host.clock.now()
+        return run.status == "parked" and run.owner is None and early
+
+    async def _from_store(self) -> Run[Any] | None:
+        """Look at a run that is not live here, and wait for news if there is nothing to say yet."""
+        runs, host, store = self._runs, self._runs.host, self._runs.store
+        if self._crash:
+            raise self._crash[0]
+        run = runs.archive.find(self.id)
+        idle, ended = self._is_idle(run), run.status in ENDS
+        if (ended and run.attempt >= self._attempt) or (idle and store.waits(run=self.id)):
+            return runs.archive.load(run)
+        runs.must_be_open(self.id)
+        flow = runs.archive.flow(run) if self._drives else None
+        if flow and (store.is_free(run) if ended else runs.has_work(run)):
+            await runs.take(run, flow)
+            return None
+        with host.watching(self.id) as bell:
+            if idle and run.wake is not None:
+                timer = host.clock.call_at(run.wake, bell.ring)
+            else:
+                timer = host.loop.call_later(_LOOK_AGAIN, bell.ring)
+            try:
+                await bell.rung()
+            finally:
+                timer.cancel()
+        return None
+
+    async def events(self, after: int = 0) -> AsyncGenerator[Event, None]:
+        host = self._runs.host
+        reader = Reader(self._runs.archive, self.id, after)
+
+        def ended(task: asyncio.Task[Any]) -> None:
+            _ = task.cancelled() or task.exception()  # the reader may have gone
+            bell.ring()
+
+        with host.watching(self.id) as bell:
+            ending = host.spawn(self.settled())
+            ending.add_done_callback(ended)
+            try:
+                while True:
+                    over = ending.done()
+                    for event in reader:
+                        yield event
+                    if over:
+                        ending.result()
+                        return
+                    await bell.rung()
+            finally:
+                ending.cancel()

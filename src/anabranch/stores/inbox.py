@@ -1,0 +1,112 @@
+"""What any process may tell a run, and how that reaches the run's owner."""
+
+import sqlite3
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from anabranch.model.errors import StoreError
+from anabranch.state.blob import Blob
+from anabranch.stores.journal import write_blobs
+from anabranch.stores.schema import ANSWERABLE
+
+if TYPE_CHECKING:
+    from anabranch.stores.sqlite import SqliteStore
+
+_UNFINISHED = "SELECT number FROM runs WHERE id = ? AND status IN ('running', 'parked')"
+_NOTIFY = "UPDATE runs SET mail = 1, wake = iif(status = 'parked', 0, wake) WHERE number = ?"
+_RELEASE = "UPDATE runs SET owner = NULL, wake = coalesce(?, wake) WHERE number = ? AND owner = ?"
+
+
+class Answer(NamedTuple):
+    run: str
+    wait: str
+    value: bytes
+    blobs: list[Blob]
+    time: float
+
+
+def answer(db: sqlite3.Connection, given: Answer) -> bool:
+    query = (
+        "SELECT number FROM waits JOIN runs ON number = run"
+        f" WHERE runs.id = ? AND waits.id = ? AND {ANSWERABLE}"
+    )
+    if row := db.execute(query, (given.run, given.wait, given.time)).fetchone():
+        db.execute(
+            "UPDATE waits SET state = 'answered', answer = ? WHERE run = ? AND id = ?",
+            (given.value, *row, given.wait),
+        )
+        write_blobs(db, row[0], given.blobs)
+        db.execute(_NOTIFY, row)
+    return row is not None
+
+
+def answer_early(db: sqlite3.Connection, given: Answer) -> bool:
+    """The owner is not told: the wait finds the answer when it opens."""
+    query = (
+        f"{_UNFINISHED} AND NOT cancelled"
+        " AND NOT EXISTS (SELECT 1 FROM waits WHERE run = number AND name = ?)"
+    )
+    if row := db.execute(query, (given.run, given.wait)).fetchone():
+        db.execute(
+            "INSERT INTO waits (run, id, name, answer, state) VALUES (?, ?, ?, ?, 'early')",
+            (*row, f"early {given.wait}", given.wait, given.value),
+        )
+        write_blobs(db, row[0], given.blobs)
+    return row is not None
+
+
+def cancel(db: sqlite3.Connection, run: str) -> None:
+    if row := db.execute(f"{_UNFINISHED} AND NOT cancelled", (run,)).fetchone():
+        db.execute("UPDATE runs SET cancelled = 1 WHERE number = ?", row)
+        db.execute(
+            "UPDATE waits SET state = 'closed' WHERE run = ? AND state = 'open' AND NOT shielded",
+            row,
+        )
+        db.execute(_NOTIFY, row)
+
+
+class Mail:
+    """Ends every transaction, so that no step starts after a cancellation was stored.
+
+    It also gives up abandoned runs, again and again until the store has taken that in.
+    """
+
+    size = 0
+    behind = False
+    """The last transaction failed."""
+
+    def __init__(self, store: "SqliteStore") -> None:
+        self._store = store
+        self.releases: list[tuple[Any, ...]] = []
+        self._releasing: list[tuple[Any, ...]] = []
+
+    def seal(self) -> None:
+        if self.releases:
+            self._releasing += self.releases
+            self.releases = []
+
+    def write(self, db: sqlite3.Connection) -> None:
+        store = self._store
+        if self._releasing:
+            db.executemany(
+                _RELEASE, [row for row in self._releasing if row[1] not in store.journals]
+            )
+        self._found = []
+        query = "SELECT number, cancelled FROM runs WHERE mail AND owner = ?"
+        for number, cancelled in db.execute(query, (store.owner.id,)).fetchall():
+            db.execute("UPDATE runs SET mail = 0 WHERE number = ?", (number,))
+            query = "SELECT id, answer FROM waits WHERE run = ? AND state = 'answered'"
+            self._found.append((number, cancelled, db.execute(query, (number,)).fetchall()))
+
+    def finish(self, error: Exception | None) -> None:
+        if error is not None:
+            self.behind = True
+            return
+        store, self._releasing, self.behind = self._store, [], False
+        for number, cancelled, rows in self._found:
+            if journal := store.journals.get(number):
+                try:
+                    answers = {id: store.unpack(data) for id, data in rows}
+                except StoreError as damage:
+                    journal.fail(damage)
+                else:
+                    journal.deliver(bool(cancelled), answers)
