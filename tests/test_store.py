@@ -1,0 +1,89 @@
+"""A store that is foreign, newer, damaged, locked, failing or taken over."""
+
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+from support import Box, say, until
+
+from anabranch import Engine, Flow, StoreError, Try
+
+
+def execute(store, statement):
+    with closing(sqlite3.connect(store, isolation_level=None)) as db:
+        return db.execute(statement).fetchall()
+
+
+async def test_commits_are_synced_to_a_write_ahead_log(durable, store):
+    assert execute(store, "PRAGMA journal_mode") == [("wal",)]
+    assert durable._runs.store._db.execute("PRAGMA synchronous").fetchall() == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [("PRAGMA application_id = 1", "not an Anabranch"), ("PRAGMA user_version = 99", "Upgrade")],
+)
+def test_a_foreign_or_newer_store_is_refused_and_left_alone(store, statement, message):
+    with Engine(store):
+        pass
+    execute(store, statement)
+    before = store.read_bytes()
+    with pytest.raises(StoreError, match=message), Engine(store):
+        pass
+    assert store.read_bytes() == before
+
+
+async def test_a_damaged_journal_is_a_store_error(durable, store):
+    run = await durable.run(Flow("f", Box, say("a")), Box())
+    execute(store, "UPDATE journal SET records = x'c1'")
+    with pytest.raises(StoreError, match="damaged"):
+        await durable.get(run.id)
+
+
+async def test_a_failed_write_runs_no_handler_and_the_run_resumes(durable, store):
+    effects = []
+
+    def jam(box):
+        if not effects:
+            effects.append("jam")
+            refuse = "BEGIN SELECT raise(ABORT, 'full'); END"
+            execute(store, f"CREATE TRIGGER jam BEFORE INSERT ON journal {refuse}")
+
+    step = Try([jam, say("b", effects)], catch=say("c", effects), finally_=say("f", effects))
+    with pytest.raises(StoreError, match=r"Cannot write.*full"):
+        await durable.run(Flow("f", Box, step), Box(), id="r")
+    assert effects == ["jam"]
+    execute(store, "DROP TRIGGER jam")
+    assert (await durable.resume("r")).state.log == ["b", "f"]
+
+
+async def test_a_locked_store_holds_up_steps_but_not_the_loop(durable, store):
+    effects = []
+    with closing(sqlite3.connect(store)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        running = asyncio.create_task(durable.run(Flow("f", Box, say("a", effects)), Box()))
+        for _ in range(20):
+            await asyncio.sleep(0)
+        assert effects == []
+    assert (await running).status == "completed"
+
+
+async def test_a_former_owners_writes_are_refused(durable, store):
+    effects, gate = [], asyncio.Event()
+
+    async def pause(box):
+        effects.append("pause")
+        if len(effects) == 1:
+            await gate.wait()
+
+    flow = Flow("f", Box, [pause, say("b", effects)])
+    handle = await durable.start(flow, Box())
+    await until(lambda: effects)
+    execute(store, "UPDATE owners SET lease = 0")
+    async with Engine(store, flows=[flow]) as other:
+        await other.resume(handle.id)
+    gate.set()
+    with pytest.raises(StoreError, match="taken over"):
+        await handle
+    assert effects == ["pause", "pause", "b"]
