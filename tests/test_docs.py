@@ -1,0 +1,45 @@
+"""The manual's code runs as it is written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def shell(command, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = {**os.environ, "PATH": path, "ANABRANCH_STORE": ""}
+    return subprocess.run(command, shell=True, cwd=folder, env=env, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_the_python_on_a_page_runs(page, tmp_path):
+    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), "utf-8")
+    done = shell("python -W error page.py", tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    if page.name == "README.md":
+        assert done.stdout == "HELLO WORLD\n"
+
+
+def test_the_readme_commands_park_answer_and_show_the_run(tmp_path):
+    (tmp_path / "post.py").write_text(blocks(PAGES[0], "python")[0], "utf-8")
+    run, signal, show = (shell(line, tmp_path) for line in blocks(PAGES[0], "sh")[1].splitlines())
+    assert [run.returncode, signal.returncode, show.returncode] == [3, 0, 0]
+    assert "HELLO WORLD" in signal.stdout
+    assert "completed" in show.stdout
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "examples/images/README.md"], ids=lambda p: p.name)
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
