@@ -67,14 +67,38 @@ async def test_a_finally_that_failed_after_a_good_body_is_all_that_is_redone(dur
     assert effects == ["a", "flaky", "flaky"]
 
 
-async def test_a_try_whose_catch_failed_redoes_the_bodys_failed_step(durable):
+async def test_a_catch_that_failed_by_itself_carries_on_where_it_stood(durable):
     effects = []
-    flow = Flow(
-        "f", Box, Try([say("a", effects), flaky(1, effects)], catch=flaky(9, effects, "catch"))
-    )
+    catch = [say("refund", effects), flaky(1, effects, "notify")]
+    flow = Flow("f", Box, Try([say("a", effects), flaky(1, effects)], catch=catch))
     run = await durable.run(flow, Box(), check=False)
-    await durable.resume(run.id)
-    assert effects == ["a", "flaky", "catch", "flaky"]
+    run = await durable.resume(run.id)
+    assert effects == ["a", "flaky", "refund", "notify", "notify"]
+    assert run.state.log == ["a", "refund", "notify"]
+
+
+@pytest.mark.parametrize("translated", [False, True])
+async def test_a_failure_that_a_catch_passed_on_redoes_the_bodys_failed_step(durable, translated):
+    effects = []
+
+    def pass_on(box, ctx):
+        if translated:
+            raise RuntimeError("not booked") from ctx.error
+        raise ctx.error
+
+    flow = Flow("f", Box, Try([say("a", effects), flaky(1, effects)], catch=pass_on))
+    run = await durable.run(flow, Box(), check=False)
+    assert run.error.type == ("RuntimeError" if translated else "OSError")
+    assert (await durable.resume(run.id)).state.log == ["a", "flaky"]
+    assert effects == ["a", "flaky", "flaky"]
+
+
+async def test_retry_tells_apart_exception_classes_that_share_a_name(engine):
+    effects = []
+    namesake = type("OSError", (Exception,), {})
+    flow = Flow("f", Box, flaky(1, effects, retry=Retry(on=namesake, delay=0)))
+    assert (await engine.run(flow, Box(), check=False)).status == "failed"
+    assert effects == ["flaky"]
 
 
 async def test_two_engines_that_resume_at_once_share_one_attempt(durable, store):
@@ -146,7 +170,7 @@ async def test_recovery_carries_on_unfinished_runs_and_touches_no_other(store):
         await asyncio.gather(*await engine.recover())
         statuses = [run.status for run in await engine.runs()][::-1]
     assert statuses == ["completed", "failed", "parked", "completed", "completed"]
-    assert effects == ["running", "queued"]
+    assert sorted(effects) == ["queued", "running"]  # they run at once
 
 
 async def test_recovery_never_adopts_a_live_run(durable, store):

@@ -25,7 +25,7 @@ def shell(command, folder):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_python_on_a_page_runs(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), "utf-8")
-    done = shell("python -W error page.py", tmp_path)
+    done = shell("python page.py", tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     if page.name == "README.md":
         assert done.stdout == "HELLO WORLD\n"

@@ -89,7 +89,7 @@ class _Checker:
         self.fits("a result", result, self.element("into", scatter.into), "into= holds")
         if strategy := self.known("strategy", scatter.strategy, self.flow.strategies):
             for path in strategy.writes:
-                self.at("into", path)
+                (self.element if strategy.appends else self.at)("into", path)
             for path in strategy.reads:
                 self.at("field", path, result, whole=True)
             for port in strategy.ports:

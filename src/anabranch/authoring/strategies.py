@@ -11,6 +11,8 @@ _KEEP: Any = object()
 
 
 class _Lists(Strategy):
+    appends = True
+
     def start(self, state: Any) -> None:
         for path in self.writes:
             try:

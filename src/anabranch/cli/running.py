@@ -11,10 +11,11 @@ from anabranch.cli.inputs import read_answer, read_input
 from anabranch.cli.output import Streams
 from anabranch.cli.session import Session
 from anabranch.cli.stopping import until_stopped
+from anabranch.engine.answers import Misfit
 from anabranch.engine.archive import MissingFlow
 from anabranch.engine.run import Run
 from anabranch.engine.runner import Request
-from anabranch.model.errors import AnabranchError, StoreError, UsageError, ValueRefused
+from anabranch.model.errors import AnabranchError, StoreError, UsageError
 from anabranch.model.lifecycle import ENDS
 
 
@@ -50,19 +51,15 @@ def signal(args: Namespace, streams: Streams) -> int:
     async def answer() -> Run[Any]:
         try:
             return await session.engine.signal(args.id, args.wait, value, check=False)
-        except UsageError as refusal:
-            if isinstance(value, str) or not _is_misfit(refusal):
+        except Misfit as misfit:
+            if isinstance(value, str):
                 raise
             try:
                 return await session.engine.signal(args.id, args.wait, args.value, check=False)
-            except UsageError as second:
-                raise (refusal if _is_misfit(second) else second) from None
+            except Misfit:
+                raise misfit from None
 
     return _go_on(session, answer, "signal", args.id, args.wait, args.value)
-
-
-def _is_misfit(error: UsageError) -> bool:
-    return isinstance(error.__context__, ValueRefused)
 
 
 def _go_on(

@@ -14,6 +14,10 @@ from anabranch.state.hints import hint_at
 from anabranch.state.wire import Wire
 
 
+class Misfit(UsageError):
+    """An answer is not of the type that its wait takes."""
+
+
 def correlate(archive: Archive, key: str) -> StoredWait:
     waits = archive.store.waits(key=key_of(key) or "")
     if not waits:
@@ -85,4 +89,4 @@ def _encode(flow: Flow[Any], name: str, within: str | None, value: Any) -> Wire:
                 value = conform(value, hint)
         return flow.codec.encode(value)
     except ValueRefused as refusal:
-        raise UsageError(f"The answer does not fit wait {name!r}: {refusal}") from None
+        raise Misfit(f"The answer does not fit wait {name!r}: {refusal}") from None

@@ -8,7 +8,7 @@ from anabranch.authoring.flow import Flow
 from anabranch.contracts.store import Store, StoredRun
 from anabranch.engine.run import OpenWait, Run
 from anabranch.model.errors import UsageError, ValueRefused, suggest
-from anabranch.model.lifecycle import Change
+from anabranch.model.lifecycle import History
 from anabranch.runtime.events import Event, Narrator
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.replay import Replay
@@ -71,7 +71,7 @@ class Archive:
     def load(self, run: StoredRun, *, lazily: bool = False) -> Run[Any]:
         flow = self.flow(run)
 
-        def details() -> tuple[Any, list[Change]]:
+        def details() -> tuple[Any, History]:
             replay = Replay(self.store.records(run.id), Codec())
             return self.decode(flow, replay.root.state.wire), replay.history
 

@@ -12,6 +12,7 @@ from anabranch.model.errors import UsageError
 T = TypeVar("T")
 
 _PATIENCE = 0.5
+_NOT_OPEN = "The engine is not open. Use it inside `with` or `async with`."
 
 
 class Bridge:
@@ -43,7 +44,11 @@ class Bridge:
             if self.loop is not None:
                 return asyncio.run_coroutine_threadsafe(work, self.loop)
         work.close()
-        raise UsageError("The engine is not open. Use it inside `with` or `async with`.")
+        raise UsageError(_NOT_OPEN)
+
+    def must_be_open(self) -> None:
+        if self.loop is None:
+            raise UsageError(_NOT_OPEN)
 
     def call(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
         if self.loop is asyncio.get_running_loop():

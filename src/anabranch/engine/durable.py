@@ -53,6 +53,9 @@ class Durable:
 
     # Starting and taking over
 
+    async def run(self, request: Request) -> Run[Any]:
+        return await (await self.start(request, stored=False)).settled()
+
     async def start(self, request: Request, *, stored: bool) -> DurableRun:
         """With `stored`, return only once the run would survive a crash."""
         flow, id = request.flow, request.id

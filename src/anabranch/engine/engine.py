@@ -147,12 +147,9 @@ class Engine:
         Raises RunError unless it completed or parked, or `check` is False. An `id` that exists
         joins or resumes that run.
         """
-        return checked(await self._bridge.call(self._run(Request(flow, state, id, timeout))), check)
-
-    async def _run(self, request: Request) -> Run[Any]:
-        if isinstance(self._runs, Volatile):
-            return await self._runs.run(request)
-        return await (await self._runs.start(request, stored=False)).settled()
+        request = Request(flow, state, id, timeout)
+        self._bridge.must_be_open()
+        return checked(await self._bridge.call(self._runs.run(request)), check)
 
     async def start(
         self,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from anabranch.model.errors import AnabranchError
-from anabranch.model.lifecycle import Change, Status
+from anabranch.model.lifecycle import Change, History, Status
 from anabranch.runtime.failure import Failure
 
 S = TypeVar("S", covariant=True)
@@ -33,12 +33,12 @@ class Run(Generic[S]):
         outcome: str | None,
         error: Failure | None,
         waits: list[OpenWait],
-        details: tuple[S, list[Change]] | Callable[[], tuple[S, list[Change]]],
+        details: tuple[S, History] | Callable[[], tuple[S, History]],
     ) -> None:
         self.id, self.flow, self.status, self.attempt = id, flow, status, attempt
         self.outcome, self.error, self.waits, self._details = outcome, error, waits, details
 
-    def _loaded(self) -> tuple[S, list[Change]]:
+    def _loaded(self) -> tuple[S, History]:
         if callable(self._details):  # a listing should not read every journal
             self._details = self._details()
         return self._details
@@ -51,7 +51,7 @@ class Run(Generic[S]):
     @property
     def history(self) -> list[Change]:
         """Each status that it has had, and when."""
-        return self._loaded()[1]
+        return list(map(Change._make, self._loaded()[1]))
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.flow}: {self.status}>"

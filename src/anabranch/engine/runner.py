@@ -33,7 +33,7 @@ class Request:
         self.flow, self.given_id = flow, id is not None
         if id is None:
             # Ids that grow with time keep a store's index compact.
-            id = f"{int(time.time()):08x}{os.urandom(6).hex()}"
+            id = (int(time.time()).to_bytes(4) + os.urandom(6)).hex()
         elif not (isinstance(id, str) and 0 < len(id) <= _MAX_ID and id.isprintable()):
             raise UsageError(
                 f"A run's id must be 1 to {_MAX_ID} printable characters, not {id!r:.60}."

@@ -35,7 +35,7 @@ class Volatile:
         return execution
 
     async def run(self, request: Request) -> Run[Any]:
-        task = asyncio.current_task()
+        task = asyncio.current_task(self.host.loop)
         if request.id in self.live:
             return await self.start(request).settled()
         if task is None or task.cancelling() or request.flow.plan.awaits:
@@ -43,7 +43,11 @@ class Volatile:
         # A task of its own would cost more than a short run does.
         execution = self._create(request)
         execution.caller = task
-        await self._drive(execution, request.timeout)
+        try:
+            execution.begin(request.timeout)
+            await execution.drive()
+        finally:
+            self._forget(request.id)
         if execution.caller_cancels:
             raise asyncio.CancelledError
         return _result(execution)
@@ -76,9 +80,12 @@ class Volatile:
             execution.begin(timeout)
             await execution.drive()
         finally:
-            del self.live[execution.id]
             self._started.pop(execution.id, None)
-            self.host.announce(execution.id)
+            self._forget(execution.id)
+
+    def _forget(self, id: str) -> None:
+        del self.live[id]
+        self.host.announce(id)
 
     def find(self, id: str) -> "VolatileRun":
         if id not in self.live:

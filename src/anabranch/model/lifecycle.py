@@ -25,3 +25,7 @@ class Change(NamedTuple):
     attempt: int
     time: float
     monotonic: float
+
+
+History = list[tuple[Status, int, float, float]]
+"""Changes as plain tuples, which are several times quicker to make."""

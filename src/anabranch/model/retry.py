@@ -19,7 +19,7 @@ def seconds(duration: Duration | None) -> float | None:
 
 def class_name(kind: type) -> str:
     """The name by which a stored failure is matched, without importing anything."""
-    return kind.__qualname__
+    return f"{kind.__module__}:{kind.__qualname__}"
 
 
 def _is_exception(kind: object) -> TypeGuard[type[BaseException]]:

@@ -16,6 +16,9 @@ from anabranch.state.codec import SCALARS
 
 T = TypeVar("T")
 
+AWAIT = Code(lambda awaitable: awaitable, is_async=True, takes_context=False)
+"""Awaits its argument, as interruptibly as user code."""
+
 
 async def call(strand: Strand, code: Code, argument: Any, timeout: float | None = None) -> Any:
     """One try. All that was logged before is stored first: that is the engine's one barrier."""
@@ -26,7 +29,7 @@ async def call(strand: Strand, code: Code, argument: Any, timeout: float | None 
         strand.check()
     args = (argument, Context(strand)) if code.takes_context else (argument,)
     timer = None if timeout is None else run.host.clock.call_at(run.now() + timeout, strand.poke)
-    strand.task = task = asyncio.current_task()
+    strand.task = task = asyncio.current_task(run.host.loop)
     assert task is not None
     result = error = None
     try:
@@ -94,16 +97,9 @@ async def back_off(strand: Strand) -> None:
         bell = Bell()
         timer = strand.run.host.clock.call_at(scheduled[1], bell.ring)
         try:
-            await call(strand, _LISTEN, bell)
+            await call(strand, AWAIT, bell.rung())
         finally:
             timer.cancel()
-
-
-async def _listen(bell: Bell) -> None:
-    await bell.rung()
-
-
-_LISTEN = Code(_listen, is_async=True, takes_context=False)
 
 
 async def retrying(strand: Strand, retry: Retry, once: Callable[[], Awaitable[T]]) -> T:

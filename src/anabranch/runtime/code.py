@@ -48,6 +48,8 @@ class Strategy:
     reads: tuple[str, ...] = ()
     """Paths in a result's value."""
     ports: tuple[str, ...] = ()
+    appends = False
+    """Whether what it `writes` must be lists."""
 
     @property
     def name(self) -> str:

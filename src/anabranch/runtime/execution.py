@@ -8,7 +8,8 @@ from typing import Any
 from anabranch.contracts.clock import Timer
 from anabranch.contracts.store import Journal, Record
 from anabranch.model.errors import FailedEnd, StoreError
-from anabranch.model.lifecycle import ENDS, MOVES, Change, Status
+from anabranch.model.graph import Terminal
+from anabranch.model.lifecycle import ENDS, MOVES, History, Status
 from anabranch.runtime import records
 from anabranch.runtime.crew import Bell
 from anabranch.runtime.embedded import run_flow
@@ -49,7 +50,7 @@ class Execution:
     def __init__(self, host: Host, plan: Plan, codec: Codec, id: str) -> None:
         self.host, self.plan, self.codec, self.id = host, plan, codec, id
         self.now = host.clock.now
-        self.history: list[Change] = []
+        self.history: History = []
         self.crash_report: list[BaseException] = []
         self.bell = Bell()
         self.alarms: dict[tuple[Strand, str], tuple[float, Timer]] = {}
@@ -71,10 +72,17 @@ class Execution:
     async def drive(self) -> None:
         """Run until an end, or until the run has left memory. A crash is left in `crashed`."""
         try:
-            while not await self._proceed():
-                if not await self._park():
-                    return
-                self._move("running")
+            while self.status == "running":
+                try:
+                    self._reach(await run_flow(self.root, self.plan))
+                except Failure as failure:
+                    self._fall(failure)
+                except Stopped:
+                    self._fall(None)
+                except Parked:
+                    if not await self._park():
+                        return
+                    self._move("running")
             if self.journal is not None and (stored := self.journal.pending()) is not None:
                 await stored
         except BaseException as error:
@@ -98,31 +106,18 @@ class Execution:
         if "deadline" in root.facts:
             limit(root, root.facts["deadline"])
 
-    async def _proceed(self) -> bool:
-        """Walk the flow. False if it has parked."""
-        root, status = self.root, "failed"
-        try:
-            terminal = await run_flow(root, self.plan)
-        except Parked:
-            return False
-        except Failure as failure:
-            self.error = failure
-        except Stopped:
-            pass
-        else:
-            self.outcome = terminal.name
-            if not terminal.failed:
-                self._move("completed")
-                return True
-            self.error = root.fail(FailedEnd(f"the flow ended at {terminal.name!r}"))
-        if root.stopped and self.outcome is None and (root.expired or self.cancelled):
-            status = "timed_out" if root.expired else "cancelled"
-            if root.expired and self.error is None:
-                self.error = root.fail(
-                    TimeoutError(f"the run took over {root.facts['timeout']:g} s")
-                )
-        self._move(status)  # type: ignore[arg-type]
-        return True
+    def _reach(self, terminal: Terminal) -> None:
+        self.outcome = terminal.name
+        if terminal.failed:
+            self.error = self.root.fail(FailedEnd(f"the flow ended at {terminal.name!r}"))
+        self._move("failed" if terminal.failed else "completed")
+
+    def _fall(self, failure: Failure | None) -> None:
+        """End without having reached a terminal."""
+        root, self.error = self.root, failure
+        if root.expired and failure is None:
+            self.error = root.fail(TimeoutError(f"the run took over {root.facts['timeout']:g} s"))
+        self._move("timed_out" if root.expired else "cancelled" if self.cancelled else "failed")
 
     async def _park(self) -> bool:
         """Wait until there is something to do. False if the run has left memory instead."""
@@ -153,10 +148,10 @@ class Execution:
             self.journal.set_status(status, self.attempt, self.outcome, error)
 
     def _record(self) -> None:
-        change = Change(self.status, self.attempt, self.now(), monotonic())
-        self.history.append(change)
+        tick = monotonic()
+        self.history.append((self.status, self.attempt, self.now(), tick))
         if self.log is not None:
-            self.root.log(records.STATUS, change.status, change.attempt, change.monotonic)
+            self.root.log(records.STATUS, self.status, self.attempt, tick)
 
     # From outside
 
@@ -230,8 +225,9 @@ class Execution:
 
     async def breathe(self) -> None:
         if monotonic() > self.host.breath:
-            await self.wait(asyncio.sleep(0))
+            # Set first, or every run would yield in turn, and each split one commit in two.
             self.host.breath = monotonic() + _SLICE
+            await self.wait(asyncio.sleep(0))
 
     def arm(self, strand: Strand, name: str, when: float, callback: Callable[[], None]) -> None:
         def ring() -> None:

@@ -47,7 +47,7 @@ class Failure(Exception):
     ) -> None:
         super().__init__(type, message)
         self.type, self.message, self.address, self.cause = type, message, address, cause
-        self._kinds = tuple(kinds) or (type, "Exception", "BaseException")
+        self._kinds = tuple(kinds) or (type, class_name(Exception), class_name(BaseException))
         self._traceback = traceback
 
     @classmethod
@@ -72,11 +72,18 @@ class Failure(Exception):
         return self._traceback
 
     def matches(self, *kinds: "type[BaseException] | str") -> bool:
-        """Like `isinstance` on the original exception, and the same after a resume."""
-        return any((k if isinstance(k, str) else class_name(k)) in self._kinds for k in kinds)
+        """Whether the exception's class, or a base of it, has the name of one of these."""
+        # By bare names: a script's classes are in `__main__` only until another program resumes it.
+        names = {kind.rpartition(":")[2] for kind in self._kinds}
+        return any(
+            (kind if isinstance(kind, str) else kind.__qualname__) in names for kind in kinds
+        )
 
     def deserves(self, retry: Retry) -> bool:
-        return self.matches(*retry.on) and not self.matches(Refusal)
+        wanted = any(
+            kind in self._kinds if ":" in kind else self.matches(kind) for kind in retry.on
+        )
+        return wanted and class_name(Refusal) not in self._kinds
 
     def after(self, original: "Failure | None") -> "Failure":
         """Chain the failure that was being dealt with."""

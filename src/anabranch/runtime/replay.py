@@ -5,7 +5,7 @@ from typing import Any
 
 from anabranch.contracts.store import Record
 from anabranch.model.address import Frame
-from anabranch.model.lifecycle import Change
+from anabranch.model.lifecycle import History
 from anabranch.runtime import records
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.strand import BEGUN, Strand
@@ -16,13 +16,13 @@ from anabranch.state.working import State
 
 class Replay:
     def __init__(self, journal: Iterable[Record], codec: Codec, run: Any = None) -> None:
-        self.history: list[Change] = []
+        self.history: History = []
         self.next_strand = 0
         self._strands: dict[int, Strand] = {}
         self._codec, self._run = codec, run
         for kind, number, time, *fields in journal:
             if kind == records.STATUS:
-                self.history.append(Change(fields[0], fields[1], time, fields[2]))
+                self.history.append((fields[0], fields[1], time, fields[2]))
             elif kind == records.OPEN:
                 self._open(number, time, *fields)
             elif strand := self._strands.get(number):

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from inspect import isawaitable
 from itertools import count
 from time import monotonic
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from anabranch.model.address import Address, Frame
 from anabranch.model.errors import FailedEnd
 from anabranch.model.graph import DONE, Scatter
-from anabranch.runtime.calls import call, retrying
+from anabranch.runtime.calls import AWAIT, call, retrying
 from anabranch.runtime.code import Code
 from anabranch.runtime.crew import Crew
 from anabranch.runtime.embedded import isolated, mapped, run_flow
@@ -21,6 +22,8 @@ from anabranch.runtime.strand import Strand
 from anabranch.state import paths
 from anabranch.state.codec import SCALARS
 from anabranch.state.working import State
+
+_STINT = 0.002
 
 
 async def run(strand: Strand, step: Step[Scatter]) -> Step[Any]:
@@ -40,7 +43,7 @@ class _Scattering:
         self.hired = count()
         self.harvest = Harvest(strand, step, self.items)
         self.fresh = iter(self.harvest.missing)
-        self.untouched = len(self.harvest.missing)
+        self.hands_wanted = len(self.harvest.missing)
         self.failure: Failure | None = None
         if (stored := strand.noted_for_attempt("failure")) is not None:
             self._halt(strand.revive(stored))
@@ -50,7 +53,7 @@ class _Scattering:
     async def run(self) -> Step[Any]:
         crew, strand = self.crew, self.strand
         while True:
-            wanted = self.untouched + len(crew.ready)
+            wanted = self.hands_wanted + len(crew.ready)
             for _ in range(min(wanted, self.scatter.concurrency - crew.running)):
                 crew.spawn(self._work)
             if not crew.running:
@@ -75,14 +78,16 @@ class _Scattering:
         ):
             hand = strand.child(f"worker {next(self.hired)}", State(run.codec, None))
             hand.stopped |= self.failure is not None
+            if run.log is None and not (self.step.code.is_async or scatter.timeout):
+                await self._work_on_thread(hand)
         while True:
             index: Any
             if crew.ready:
                 index = crew.ready.popleft().frame.part
             elif (index := next(self.fresh, None)) is None:
+                self.hands_wanted = 0
                 break
             else:
-                self.untouched -= 1
                 if (strand.stopped or self.failure) and strand.find(index) is None:
                     continue
             if monotonic() > host.breath:
@@ -100,6 +105,35 @@ class _Scattering:
                 self._failed(index, error, hand)
         if hand is not None:
             strand.drop(hand)
+
+    async def _work_on_thread(self, hand: Strand) -> None:
+        """With nothing to log, a thread pulls for itself: a hand-over costs more than an item."""
+        pull = Code(self._pull, is_async=False, takes_context=False)
+        with suppress(Stopped):
+            while done := await call(hand, pull, hand):
+                for index, value, error in done:
+                    try:
+                        if error is not None:
+                            raise Failure.of(error, hand.address())
+                        if type(value) not in SCALARS and isawaitable(value):
+                            value = await call(hand, AWAIT, value)
+                        self.harvest.add(index, DONE, value)
+                    except (Exception, SystemExit) as raised:
+                        self._failed(index, raised, hand)
+
+    def _pull(self, hand: Strand) -> list[tuple[int, Any, BaseException | None]]:
+        """Items for a few milliseconds, or until one needs the event loop."""
+        function, copy, until = self.step.code.function, hand.run.codec.copy, monotonic() + _STINT
+        done: list[tuple[int, Any, BaseException | None]] = []
+        for index in self.fresh:
+            try:
+                value = function(copy(self.items[index]))
+            except BaseException as error:
+                return [*done, (index, None, error)]
+            done.append((index, value, None))
+            if hand.stopped or monotonic() > until or hasattr(value, "__await__"):
+                break
+        return done
 
     async def _process(self, index: int) -> None:
         strand, scatter = self.strand, self.scatter

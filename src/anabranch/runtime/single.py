@@ -57,7 +57,7 @@ def undeclared(step: Step[Any], port: Any) -> UndeclaredPort:
 
 
 def fields_of(state: Any) -> Sized:
-    """What grows when a node sets a misspelt field."""
+    """What grows when a node sets a misspelt field. A dict may lose another key meanwhile."""
     return state if type(state) is dict else getattr(state, "__dict__", ())
 
 
@@ -66,7 +66,7 @@ def check_fields(state: Any, step: Step[Any]) -> int:
     if type(state) is dict:
         cls = step.plan.definition.state
         if declared := step.plan.keys:
-            for name in state.keys() - declared:
+            for name in state.keys() - declared.keys():
                 raise unknown_field(cls, name, declared)
     elif (shape := shape_of(type(state))) and shape.open_ended:
         shape.read(state)

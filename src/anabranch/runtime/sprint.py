@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Any
 
 from anabranch.runtime import single
-from anabranch.runtime.calls import absorb, call
+from anabranch.runtime.calls import AWAIT, absorb, call
 from anabranch.runtime.code import Code
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
@@ -18,17 +18,17 @@ async def sprint(strand: Strand) -> Step[Any]:
         # One thread runs all the sync nodes in a row: a hand-over costs more than most nodes.
         pending = await call(strand, _ON_THREAD, strand)
         if pending is not None:
-            single.follow(strand, strand.step, await call(strand, _AWAIT, pending[0]))
+            single.follow(strand, strand.step, await call(strand, AWAIT, pending[0]))
         return strand.step
     step, graph, visits, host = strand.step, strand.graph, strand.visits, strand.run.host
     state = strand.state.loosen()
     fields = single.fields_of(state)
-    size = len(fields)
-    strand.task = asyncio.current_task()
+    size, keyed = len(fields), fields is state and step.plan.keys
+    strand.task = asyncio.current_task(host.loop)
     try:
         while True:
             port = await step.code.function(state)
-            if len(fields) != size:
+            if len(fields) != size or keyed:
                 size = single.check_fields(state, step)
             try:
                 following = step.returns[port]
@@ -60,20 +60,15 @@ def _on_thread(strand: Strand) -> tuple[Any] | None:
     """Returns what a node gave back if that has yet to be awaited."""
     step, state = strand.step, strand.state.loosen()
     fields = single.fields_of(state)
-    size = len(fields)
+    size, keyed = len(fields), fields is state and step.plan.keys
     while step.quick is False and step.graph is strand.graph and not strand.stopped:
         port = step.code.function(state)
         if port is not None and isawaitable(port):
             return (port,)
-        if len(fields) != size:
+        if len(fields) != size or keyed:
             size = single.check_fields(state, step)
         step = single.follow(strand, step, port)
     return None
 
 
-async def _await(pending: Any) -> Any:
-    return await pending
-
-
 _ON_THREAD = Code(_on_thread, is_async=False, takes_context=False)
-_AWAIT = Code(_await, is_async=True, takes_context=False)

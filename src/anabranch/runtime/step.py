@@ -65,7 +65,7 @@ class Plan:
         self.name = definition.model.name
         self.steps: dict[str, Step[Any]] = {}
         self.flows: dict[str, Plan] = {}
-        self.keys = frozenset(fields_of(definition.state) or ())
+        self.keys = dict.fromkeys(fields_of(definition.state) or ())
         """The fields that the state's type declares."""
 
     @cached_property

@@ -185,12 +185,9 @@ class Strand:
             run.next_strand += 1
             changes: list[Change] | None = None
             if run.journal is not None and (parent is None or each.state is not parent.state):
-                forked = parent is not None and each.is_branch
-                changes = (
-                    diff(parent.state.wire, each.origin)
-                    if parent and forked
-                    else [(SET, (), each.origin)]
-                )
+                changes = [(SET, (), each.origin)]
+                if parent is not None and (each.is_branch or each.origin is parent.state.wire):
+                    changes = diff(parent.state.wire, each.origin)
             place = (parent and parent.number, *each.frame, each.again, each.shielded)
             run.log((records.OPEN, each.number, each.opened or run.now(), *place, changes))
 

@@ -65,13 +65,18 @@ async def ensure(
 
 async def _recovering(strand: Strand, step: Step[Try]) -> Step[Any]:
     placement = step.placement
-    if strand.noted_for_attempt("failure") is None:
+    if strand.notes.get("passed on") not in (None, strand.run.attempt):
+        # An earlier attempt's catch did not handle the failure, so the body has another go.
+        strand.close(strand.child("catch"))
+        strand.note("failure", None)
+        strand.note("passed on", None)
+    if strand.notes.get("failure") is None:
         try:
             return await _trying(strand, step)
         except Failure as raised:
             if strand.stopped or (placement.catch is None and placement.fallback is None):
                 raise
-            strand.note_for_attempt("failure", strand.keep(raised))
+            strand.note("failure", strand.keep(raised))
     if placement.fallback is not None:
         state = strand.working()
         for path, value in placement.fallback.items():
@@ -80,10 +85,12 @@ async def _recovering(strand: Strand, step: Step[Try]) -> Step[Any]:
         return step.plan.steps[OUT]
     catch = strand.child("catch")
     catch.enter(step.bodies["catch"])
-    catch.handling = strand.revive(strand.noted_for_attempt("failure"))
+    catch.handling = strand.revive(strand.notes["failure"])
     try:
         exit = await walk(catch)
     except Failure as own:
+        if catch.handling in (own, own.__cause__ and own.__cause__.__cause__):  # `raise ... from`
+            strand.note("passed on", strand.run.attempt)
         raise own.after(catch.handling)  # noqa: B904
     strand.inherit(catch)
     return exit

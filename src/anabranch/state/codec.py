@@ -169,36 +169,37 @@ class Codec:
         cls = type(wire)
         if cls in SCALARS:
             return wire
-        decode = self.decode
+        # Loops, because a comprehension's closure would slow every call down on Python 3.11.
         value: Any
         if cls is list:
-            value = [each if type(each) in SCALARS else decode(each, watch) for each in wire]
+            value = wire.copy()
+            for index, each in enumerate(wire):
+                if type(each) not in SCALARS:
+                    value[index] = self.decode(each, watch)
             if watch is not None:
                 watch.sequences.append(value)
             return value
         if cls is Bulk:
             return wire.value
         if TAG not in wire:
-            value = {
-                self.decode_key(key, watch) if type(key) is bytes else key: (
-                    each if type(each) in SCALARS else decode(each, watch)
-                )
-                for key, each in wire.items()
-            }
+            value = {}
+            for key, each in wire.items():
+                key = self.decode_key(key, watch) if type(key) is bytes else key
+                value[key] = each if type(each) in SCALARS else self.decode(each, watch)
             if watch is not None:
                 watch.mappings.append(value)
             return value
         if VALUE in wire:
-            value = self._join(wire[TAG], decode(wire[VALUE], watch))
+            value = self._join(wire[TAG], self.decode(wire[VALUE], watch))
             if watch is not None and isinstance(value, set | deque | bytearray):
                 watch.sequences.append(value)
             elif watch is not None and isinstance(value, dict):
                 watch.add_record(value, _contents)
             return value
-        fields = {
-            key: each if type(each) in SCALARS else decode(each, watch)
-            for key, each in wire.items()
-        }
+        fields = wire.copy()
+        for key, each in wire.items():
+            if type(each) not in SCALARS:
+                fields[key] = self.decode(each, watch)
         return self.build(fields.pop(TAG), fields, watch)
 
     def decode_key(self, key: bytes, watch: Watch | None = None) -> Any:

@@ -1,6 +1,7 @@
 """One way to read and build dataclasses, Pydantic models and msgspec Structs."""
 
 import dataclasses
+import inspect
 import sys
 import typing
 from collections.abc import Callable
@@ -91,6 +92,16 @@ class _Dataclass(Shape):
         self._unset = {each.name for each in fields if not each.init}
         self._slotted = any(vars(base).get("__slots__") for base in cls.__mro__)
         self.open_ended = bool(cls.__dictoffset__)
+        self._plain = self.open_ended and not any(
+            hasattr(type(inspect.getattr_static(cls, name, None)), "__set__") for name in self.names
+        )
+
+    def build(self, fields: Fields) -> Any:
+        if not self._plain or fields.keys() != self.names:
+            return super().build(fields)
+        record = object.__new__(self.cls)
+        record.__dict__.update(fields)
+        return record
 
     @property
     def required(self) -> list[str]:

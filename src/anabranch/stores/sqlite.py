@@ -29,7 +29,7 @@ def locate(where: str | os.PathLike[str]) -> Path:
     if "://" in text or text in ("", ":memory:"):
         raise StoreError(
             f"{text.partition('://')[0]!r} is no kind of store that Anabranch has. Give the path "
-            "of a SQLite file, or use Engine(None) to keep no journal."
+            "of a SQLite file or, in Python, None to keep no journal."
         )
     path = Path(text).expanduser().absolute()
     return path / "runs.db" if path.is_dir() or text.endswith(("/", os.sep)) else path
