@@ -25,7 +25,8 @@ from workloads import SIZES, TELEMETRY_OFF, Bench, Unsupported
 ENGINES: dict[str, Callable[[Bench], Any]] = {
     "anabranch": ours.anabranch,
     "anabranch+pydantic": partial(ours.anabranch, pydantic=True),
-    "anabranch+sync-nodes": partial(ours.anabranch, sync=True),
+    "anabranch+awaiting": partial(ours.anabranch, step=ours.awaiting_step),
+    "anabranch+sync-nodes": partial(ours.anabranch, step=ours.sync_step),
     "anabranch+engine.sync": ours.blocking,
     "bare": peers.floor,
     "pocketflow": peers.pocketflow,

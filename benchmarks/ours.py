@@ -25,6 +25,10 @@ async def async_step(state: Any) -> None:
     state.x += 1
 
 
+async def awaiting_step(state: Any) -> None:
+    state.x = await async_work(state.x)
+
+
 def sync_step(state: Any) -> None:
     state.x += 1
 
@@ -51,17 +55,17 @@ def _models() -> tuple[Any, Any]:
     return Count, Items
 
 
-def _prepare(b: Bench, *, sync: bool, pydantic: bool) -> tuple[Flow[Any], Any]:
+def _prepare(b: Bench, step: Any, pydantic: bool) -> tuple[Flow[Any], Any]:
     count, items = _models() if pydantic else (Count, Items)
     if b.fanout:
-        scatter = Scatter("items", sync_work if sync else async_work, into="out")
+        scatter = Scatter("items", sync_work if step is sync_step else async_work, into="out")
         return Flow("fanout", items, [scatter]), items(items=list(range(b.n)))
-    step = node(sync_step) if sync else node(async_step)
+    step = node(step)
     return Flow("chain", count, [step.named(f"s{i}") for i in range(b.steps)]), count(blob=b.blob())
 
 
-async def anabranch(b: Bench, *, sync: bool = False, pydantic: bool = False) -> None:
-    flow, start = _prepare(b, sync=sync, pydantic=pydantic)
+async def anabranch(b: Bench, *, step: Any = async_step, pydantic: bool = False) -> None:
+    flow, start = _prepare(b, step, pydantic)
     async with Engine(b.db if b.durable else None, flows=[flow]) as engine:
         with b.timed() as out:
             if b.fanout:
@@ -75,7 +79,7 @@ async def anabranch(b: Bench, *, sync: bool = False, pydantic: bool = False) -> 
 
 def blocking(b: Bench) -> None:
     """Sync nodes through `engine.sync`: a program with no async code at all."""
-    flow, start = _prepare(b, sync=True, pydantic=False)
+    flow, start = _prepare(b, sync_step, pydantic=False)
     with Engine(b.db if b.durable else None, flows=[flow]) as engine, b.timed() as out:
         if b.fanout:
             out += engine.sync.run(flow, start).state.out

@@ -1,11 +1,9 @@
 """What a command has at hand while it works on a store."""
 
-import asyncio
 import os
 import shlex
 import shutil
 import sys
-import time
 from argparse import Namespace
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -14,17 +12,15 @@ from typing import Any
 
 from anabranch.cli.app import App
 from anabranch.cli.output import Streams
-from anabranch.contracts.store import Store, StoredRun
+from anabranch.contracts.store import StoredRun
 from anabranch.engine.engine import Engine, default_store
 from anabranch.engine.run import Run
 from anabranch.model.errors import StoreError
-from anabranch.runtime.threads import Threads
-from anabranch.stores.sqlite import SqliteStore, locate
+from anabranch.stores.sqlite import locate
 
 
 class Session:
     engine: Engine
-    _store: Store
 
     def __init__(self, args: Namespace, streams: Streams, app: App) -> None:
         self.out, self.err, self.app = streams.out, streams.err, app
@@ -46,24 +42,22 @@ class Session:
             raise StoreError(f"There is no store at {self.path}. Name another with --store.")
         # No timers: a short command must not start on other runs' work and then drop it.
         async with Engine(self.path, flows=self.app.flows, timers=False) as self.engine:
-            # For reading only, which needs no opening: it knows things that a Run does not say.
-            self._store = SqliteStore(self.path, Threads(asyncio.get_running_loop()), time.time)
             yield self.engine
 
     def stored(self, id: str) -> StoredRun:
-        run = self._store.run(id)
+        run = self.engine.store.run(id)
         assert run is not None
         return run
 
     def is_interrupted(self, run: Run[Any]) -> bool:
         """Whether it counts as running, but its process has stopped or died."""
-        return run.status == "running" and self._store.is_free(self.stored(run.id))
+        return run.status == "running" and self.engine.store.is_free(self.stored(run.id))
 
     def sources(self, run: Run[Any]) -> list[str]:
         """What `--app` has to name for a run. What the store says is only ever shown."""
         if self.app.named(run.flow):
             return self.app.sources
-        origin = Path(self._store.flow(self.stored(run.id).digest).origin or "FILE")
+        origin = Path(self.engine.store.flow(self.stored(run.id).digest).origin or "FILE")
         here = Path.cwd()
         return [str(origin.relative_to(here) if origin.is_relative_to(here) else origin)]
 

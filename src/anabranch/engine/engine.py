@@ -9,6 +9,7 @@ from typing import Any, Self, get_args
 from anabranch.authoring.base import S
 from anabranch.authoring.flow import Flow
 from anabranch.contracts.clock import Clock, SystemClock
+from anabranch.contracts.store import Store
 from anabranch.engine import answers
 from anabranch.engine.archive import Reader
 from anabranch.engine.bridge import Bridge
@@ -130,6 +131,11 @@ class Engine:
         if isinstance(self._runs, Volatile):
             raise UsageError(f"An engine with no journal cannot {to}. Give it a store.")
         return self._runs
+
+    @property
+    def store(self) -> Store:
+        """The open store, for tools that need more than a `Run` says."""
+        return self._durable("show its store").store
 
     # Running
 

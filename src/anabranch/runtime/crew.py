@@ -56,6 +56,7 @@ class Crew:
             self.bell.ring()
 
     def park(self, child: "Strand") -> None:
+        child.state.discard()  # its committed form is enough until it wakes
         # It may have been woken while it was still unwinding.
         (self.ready.append if child.woken else self.parked.add)(child)
 

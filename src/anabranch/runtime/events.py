@@ -1,6 +1,7 @@
 """A journal, read as a story of what happened."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from anabranch.contracts.store import Record
@@ -25,31 +26,61 @@ class Event(NamedTuple):
     data: dict[str, Any]
 
 
+@dataclass(slots=True)
+class _Place:
+    """Where a strand is, and where its latest step was."""
+
+    number: int
+    parent: "_Place | None"
+    address: Address
+    current: Address
+    children: dict[tuple[str, Any], "_Place"]
+
+
 class Narrator:
     """Give it every record of a run, in order: an address is put together from earlier ones."""
 
     def __init__(self, decode: Callable[[Wire], Any]) -> None:
         self._decode = decode
         self._seq = 0
-        self._places: dict[int, Address] = {}
-        self._current: dict[int, Address] = {}
+        self._strands: dict[int, _Place] = {}
 
     def tell(self, record: Record) -> Event | None:
-        kind, strand, time, *fields = record
+        kind, number, time, *fields = record
         self._seq += 1
         if kind == records.OPEN:
-            parent = fields[0]
-            place = () if parent is None else (*self._places[parent], Frame(*fields[1:4]))
-            self._places[strand] = self._current[strand] = Address(place)
+            self._open(number, *fields[:4])
+        if (strand := self._strands.get(number)) is None:
             return None
         if kind in (records.START, records.STEP, records.FAIL):
-            self._current[strand] = Address((*self._places[strand], Frame(*fields[:2])))
-        if kind == records.CLOSE:
-            del self._places[strand], self._current[strand]
-        elif told := self._describe(kind, fields):
-            address = Address() if kind == records.STATUS else self._current[strand]
-            return Event(self._seq, time, told[0], address, told[1])
-        return None
+            strand.current = Address((*strand.address, Frame(*fields[:2])))
+        if kind == records.STEP:
+            self._forget(list(strand.children.values()))
+        elif kind == records.CLOSE:
+            self._forget([strand])
+        elif kind == records.ITEM and (
+            item := strand.children.get((strand.current[-1][0], fields[0]))
+        ):
+            self._forget([item])
+        if (told := self._describe(kind, fields)) is None:
+            return None
+        address = Address() if kind == records.STATUS else strand.current
+        return Event(self._seq, time, told[0], address, told[1])
+
+    def _open(self, number: int, parent: int, placement: str, visit: int, part: Any) -> None:
+        above = self._strands.get(parent)
+        address = Address((*above.address, Frame(placement, visit, part)) if above else ())
+        strand = self._strands[number] = _Place(number, above, address, address, {})
+        if above is not None:
+            above.children[placement, part] = strand
+
+    def _forget(self, strands: list[_Place]) -> None:
+        """Keep memory to what is live, however long the run."""
+        for each in strands:
+            strands += each.children.values()
+            del self._strands[each.number]
+            if each.parent is not None:
+                del each.parent.children[each.address[-1].placement, each.address[-1].part]
 
     def _describe(self, kind: int, fields: list[Any]) -> tuple[Kind, dict[str, Any]] | None:
         decode = self._decode

@@ -9,7 +9,6 @@ from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
 from anabranch.runtime.walk import walk
 from anabranch.state import paths
-from anabranch.state.changes import ABSENT
 
 MAX_ITERATIONS = 1000
 
@@ -51,17 +50,11 @@ async def run(strand: Strand, step: Step[Loop]) -> Step[Any]:
 
 
 def _elements(strand: Strand, step: Step[Loop]) -> list[Any] | None:
-    """The list as it was when the loop was entered: the body is free to change it."""
     loop, codec = step.placement, strand.run.codec
     if loop.over is None:
         return None
     if strand.memo is None:
-        if strand.mark is ABSENT:
-            items = codec.copy(paths.read_list(strand.working(), loop.over))
-            if strand.run.journal is not None:
-                strand.set_mark()
-        else:
-            items = paths.read_list(codec.decode(strand.mark), loop.over)
+        items = codec.copy(strand.pinned_list(loop.over))
         size = loop.batch
         if size is not None:
             items = [list(items[at : at + size]) for at in range(0, len(items), size)]

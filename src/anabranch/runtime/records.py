@@ -16,3 +16,4 @@ CLOSE = 9  # the strand's parent needs it no more
 ITEM = 10  # index, port, value, failure
 FAIL = 11  # placement, visit, type, message
 EMIT = 12  # name, data
+PIN = 13  # remember the state that holds the list of a loop or a scatter

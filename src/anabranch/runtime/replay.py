@@ -68,6 +68,8 @@ class Replay:
                 state.wire = apply(state.wire, fields[0])
             case records.MARK:
                 strand.mark = state.wire
+            case records.PIN:
+                strand.pin = state.wire
             case records.REWIND:
                 state.wire = strand.mark
             case records.CLOSE if strand.parent is not None:

@@ -19,7 +19,6 @@ from anabranch.runtime.failure import Failure, Parked, Stopped
 from anabranch.runtime.harvest import Harvest
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
-from anabranch.state import paths
 from anabranch.state.codec import SCALARS
 from anabranch.state.working import State
 
@@ -37,7 +36,7 @@ class _Scattering:
     def __init__(self, strand: Strand, step: Step[Scatter]) -> None:
         self.strand, self.step, self.scatter = strand, step, step.placement
         self.state = strand.working()
-        self.items = paths.read_list(self.state, self.scatter.over)
+        self.items = strand.pinned_list(self.scatter.over)
         strand.begin(step, {"total": len(self.items)})
         self.crew = Crew(strand)
         self.hired = count()

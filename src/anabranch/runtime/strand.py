@@ -18,6 +18,7 @@ from anabranch.model.topology import Topology
 from anabranch.runtime import records
 from anabranch.runtime.failure import Crashed, Failure, Stopped
 from anabranch.runtime.step import Body, Step
+from anabranch.state import paths
 from anabranch.state.changes import ABSENT, SET, Change, diff, rebase
 from anabranch.state.wire import Wire
 from anabranch.state.working import State
@@ -62,6 +63,7 @@ class Strand:
     notes: dict[Any, Wire] = _EMPTY
     children: dict[tuple[str, Part], "Strand"] = _EMPTY
     mark: Wire = ABSENT
+    pin: Wire = ABSENT
     memo: Any = None
     """What the placement has worked out from its notes, and could work out again."""
     crew: "Crew | None" = None
@@ -248,6 +250,19 @@ class Strand:
         if changes := self.changes():
             self.log(records.WRITE, changes)
 
+    def pinned_list(self, path: str) -> Sequence[Any]:
+        """The list as it was when the step was entered.
+
+        Progress is stored by index, and a body, or a phase between attempts, may change the list.
+        """
+        if self.pin is not ABSENT:
+            return paths.read_list(self.run.codec.decode(self.pin), path)
+        items = paths.read_list(self.working(), path)
+        if self.run.journal is not None:
+            self.pin = self.state.wire
+            self.log(records.PIN)
+        return items
+
     def set_mark(self) -> None:
         self.mark = self.state.settled()
         self.log(records.MARK)
@@ -283,7 +298,7 @@ class Strand:
             self.error = failure
         if self.notes or self.children:
             self.notes = self.children = _EMPTY
-            self.mark = ABSENT
+            self.mark = self.pin = ABSENT
             self.memo = self.crew = self.view = None
 
     def leave(self, exit: Step[Any], changes: Sequence[Change] = ()) -> Step[Any]:
