@@ -1,6 +1,7 @@
 """New attempts, the same id again, and recovery."""
 
 import asyncio
+from dataclasses import make_dataclass
 
 import pytest
 from support import Box, say, until
@@ -210,3 +211,44 @@ async def test_resuming_without_the_flow_says_which_is_needed(store):
     async with Engine(store) as engine:
         with pytest.raises(UsageError, match=r"needs the flow 'f'.*test_attempts"):
             await engine.resume("r")
+
+
+async def test_a_run_goes_on_with_a_changed_flow_that_still_has_its_position(store):
+    async with Engine(store) as engine:
+        await engine.run(Flow("f", Box, [say("a"), Wait("w"), say("b")]), Box(), id="r")
+    changed = Flow("f", Box, [say("new"), say("a"), Wait("w"), say("c")])
+    async with Engine(store, flows=[changed]) as engine:
+        assert (await engine.signal("r", "w")).state.log == ["a", "c"]
+
+
+async def test_a_flow_that_has_lost_the_runs_position_is_refused_before_anything_runs(store):
+    effects = []
+    flow = Flow("f", Box, [say("a"), flaky(1, effects), say("b")])
+    async with Engine(store) as engine:
+        assert (await engine.run(flow, Box(), id="r", check=False)).status == "failed"
+    effects.append("changed")
+    changed = Flow("f", Box, [say("a", effects), say("b", effects)], pre=[say("pre", effects)])
+    async with Engine(store, flows=[changed]) as engine:
+        with pytest.raises(UsageError, match="'flaky', which the flow no longer has"):
+            await engine.resume("r")
+        assert ((await engine.get("r")).attempt, effects[-1]) == (1, "changed")
+    async with Engine(store, flows=[flow]) as engine:
+        assert (await engine.resume("r")).status == "completed"
+
+
+async def test_a_flow_whose_state_no_longer_loads_is_refused_before_anything_runs(store):
+    effects = []
+
+    def version(field):
+        state = make_dataclass("Order", [(field, int)])
+        return Flow(
+            "f", state, node(lambda order: effects.append(field) or "astray", name="a")
+        ), state
+
+    (old, Old), (new, _) = version("total"), version("amount")
+    async with Engine(store) as engine:
+        assert (await engine.run(old, Old(1), id="r", check=False)).status == "failed"
+    async with Engine(store, flows=[new]) as engine:
+        with pytest.raises(UsageError, match="its state no longer loads"):
+            await engine.resume("r")
+    assert effects == ["total"]

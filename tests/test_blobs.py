@@ -162,3 +162,13 @@ async def test_a_model_can_hold_a_blob(engine):
 
     blob = Blob(b"abc")
     assert (await engine.run(Flow("f", Upload, []), {"file": blob})).state.file is blob
+
+
+async def test_a_blob_in_an_early_answer_is_stored(store):
+    flow = Flow("f", Files, [Wait("first"), Wait("upload", into="one")])
+    async with Engine(store) as engine:
+        run = await engine.run(flow, Files())
+        await engine.signal(run.id, "upload", Blob(CONTENT), block=False)
+    async with Engine(store, flows=[flow]) as engine:
+        run = await engine.signal(run.id, "first")
+        assert b"".join(run.state.one.chunks()) == CONTENT

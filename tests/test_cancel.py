@@ -170,3 +170,17 @@ async def test_cancelling_a_run_that_has_ended_changes_nothing(durable):
     run = await durable.run(Flow("f", Box, say("a")), Box())
     after = await durable.cancel(run.id)
     assert (after.status, after.history) == ("completed", run.history)
+
+
+async def test_no_retry_starts_once_a_cancellation_is_stored(durable, store):
+    effects = []
+
+    @node(retry=Retry(3, backoff=0))
+    async def down(box):
+        effects.append("try")
+        with closing(connect(store)) as db:
+            inbox.cancel(db, "r")
+        raise OSError("down")
+
+    run = await durable.run(Flow("f", Box, down), Box(), id="r", check=False)
+    assert (run.status, effects) == ("cancelled", ["try"])

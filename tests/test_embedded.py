@@ -146,3 +146,15 @@ async def test_a_wait_repeats_no_work_at_any_depth(store, depth):
     async with Engine(store, flows=[flow]) as engine:
         assert (await engine.signal(parked.id, "go")).status == "completed"
     assert effects == ["charge", "ship"]
+
+
+async def test_entering_a_flow_with_the_whole_state_does_not_store_it_again(store):
+    async def count(box):
+        box.n += 1
+
+    flow = Flow("f", Box, Loop(Flow("inner", Box, count), until=lambda box: box.n == 100))
+    async with Engine(store) as engine:
+        run = await engine.run(flow, Box(items=list(range(5000))))
+        assert (await engine.get(run.id)).state == Box(n=100, items=list(range(5000)))
+    # The list takes 15 kB, and is made of values too small to be stored by hash.
+    assert sum(each.stat().st_size for each in store.parent.glob("runs.db*")) < 300_000

@@ -203,6 +203,7 @@ WRONG = [
     (Scatter("words", shout, into="authors"), "*a result is str, but into= holds Author"),
     (Scatter("words", shout, into="backwards"), "*has no field 'backwards'"),
     (Scatter("words", shout, into=Append("luod")), "*Did you mean 'loud'?"),
+    (Scatter("words", shout, into=Append("count")), "*'count' must be a list, but is int"),
     (Scatter("words", shout, into=Partition({"don": "loud"})), "*Did you mean 'done'?"),
     (Scatter("words", connect, into="anything"), "scatter:connect > result: socket cannot be"),
     (Scatter("words", shout, concurrency=0), "*concurrency= must be a whole number"),

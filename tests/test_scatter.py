@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import threading
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -322,3 +323,140 @@ async def test_a_stop_in_mid_scatter_within_a_loop_leaves_only_unfinished_items_
     async with Engine(store, flows=[flow]) as engine:
         assert (await engine.resume("run")).state.out == [0, 1, 2, 3] * 2
     assert calls == [(1, 2), (1, 3)]
+
+
+# With no journal, a sync function's threads pull items for themselves.
+
+
+async def test_a_sync_functions_results_keep_their_order_when_items_end_in_reverse(engine):
+    ended = [threading.Event() for _ in range(5)]
+    ended[4].set()
+
+    def work(item):
+        assert ended[item + 1].wait(20)
+        ended[item].set()
+        return item * 2
+
+    assert (await run(engine, [0, 1, 2, 3], Scatter("items", work, into="out"))).state.out == [
+        0, 2, 4, 6,
+    ]  # fmt: skip
+
+
+async def test_a_sync_function_runs_on_exactly_as_many_threads_as_concurrency(engine):
+    barrier = threading.Barrier(3, timeout=20)
+    under_way, counts = set(), []
+
+    def work(item):
+        under_way.add(item)
+        counts.append(len(under_way))
+        barrier.wait()
+        under_way.remove(item)
+        return item
+
+    items = list(range(60))
+    done = await run(engine, items, Scatter("items", work, into="out", concurrency=3))
+    assert (done.state.out, max(counts)) == (items, 3)
+
+
+async def test_a_sync_function_gets_a_copy_of_its_item(engine):
+    done = await run(engine, [[1], [2]], Scatter("items", lambda item: item.pop(), into="out"))
+    assert (done.state.items, done.state.out) == ([[1], [2]], [1, 2])
+
+
+class Held:
+    """A sync function that blocks until it is released, and fails on the item "bad"."""
+
+    def __init__(self):
+        self.started, self.threads, self.release = [], [], threading.Event()
+        self.both = threading.Barrier(2, timeout=20)
+
+    def work(self, item):
+        self.started.append(item)
+        if item in ("bad", "slow"):
+            self.threads.append(threading.current_thread())
+            self.both.wait()
+            if item == "bad":
+                raise ValueError("boom")
+            self.release.wait(20)
+
+    async def finish(self):
+        """Once its engine has closed, a thread ends when it has nothing more to do."""
+        self.release.set()
+        await until(lambda: not any(thread.is_alive() for thread in self.threads))
+
+
+@pytest.fixture
+def endless_stint(monkeypatch):
+    """Only a stop, and not the passing of time, brings a pulling thread back."""
+    monkeypatch.setattr("anabranch.runtime.scatter._STINT", 1000)
+
+
+@pytest.mark.usefixtures("endless_stint")
+async def test_a_sync_functions_failure_stops_every_thread_pulling():
+    held = Held()
+    async with Engine(None) as engine:
+        scatter = Scatter("items", held.work, concurrency=2)
+        failed = await run(engine, ["slow", "bad", *range(50)], scatter)
+    await held.finish()
+    assert (failed.status, failed.error.message) == ("failed", "boom")
+    assert str(failed.error.address).endswith("[1]")
+    assert sorted(held.started, key=str) == ["bad", "slow"]
+
+
+@pytest.mark.usefixtures("endless_stint")
+async def test_cancelling_abandons_a_sync_functions_threads_and_they_pull_no_more():
+    held = Held()
+    flow = Flow("f", Box, Scatter("items", held.work, concurrency=2))
+    async with Engine(None) as engine:
+        handle = await engine.start(flow, Box(items=["slow", "slow", *range(50)]))
+        await until(lambda: len(held.threads) == 2)
+        assert (await engine.cancel(handle.id)).status == "cancelled"
+    await held.finish()
+    assert held.started == ["slow", "slow"]
+
+
+@pytest.mark.parametrize(
+    "function", [lambda item: 1 / item, lambda item: inverse(item)], ids=["value", "coroutine"]
+)
+@pytest.mark.parametrize("concurrency", [1, 3])
+async def test_a_tolerant_scatter_of_a_lambda_goes_on_past_failures(engine, function, concurrency):
+    done = await run(engine, [1, 0, 2, 0, 4], tolerant(function, concurrency=concurrency))
+    assert done.state.out == [1, 0.5, 0.25]
+    errors = [(each["index"], each["failure"]["type"]) for each in done.state.data["errors"]]
+    assert errors == [(1, "ZeroDivisionError"), (3, "ZeroDivisionError")]
+
+
+async def test_the_coroutines_that_a_lambda_returns_are_awaited_side_by_side(engine):
+    barrier = asyncio.Barrier(3)
+
+    async def meet(item):
+        async with asyncio.timeout(20):
+            await barrier.wait()
+        return item * 2
+
+    scatter = Scatter("items", lambda item: meet(item), into="out", concurrency=3)
+    assert (await run(engine, [1, 2, 3], scatter)).state.out == [2, 4, 6]
+
+
+async def test_a_failure_still_holds_after_another_item_has_parked_in_its_clean_up(durable):
+    started, both = [], asyncio.Barrier(2)
+
+    async def work(item: Item):
+        started.append(item.value)
+        if len(started) <= 2:
+            await both.wait()
+        if item.value == 1:
+            raise ValueError("boom")
+        await asyncio.Event().wait()
+
+    @node
+    async def choose(item: Item) -> Literal["plain", "careful"]:
+        return "plain" if item.value else "careful"
+
+    body = choose.route(
+        {"plain": node(work, name="plain"), "careful": Try(work, finally_=Wait("tidy"))}
+    )
+    parked = await run(durable, range(5), Scatter("items", [body], item="value", concurrency=2))
+    assert parked.status == "parked"
+    ended = await durable.signal(parked.id, "tidy", check=False)
+    assert (ended.status, ended.error.message, sorted(started)) == ("failed", "boom", [0, 1])

@@ -392,3 +392,43 @@ async def test_a_step_after_a_gather_keeps_its_key_whenever_another_branch_ends(
     split = Split({"a": [ending, End()], "b": when(lambda: effects, "b")})
     done = await run(engine, Try([split, use_key], retry=Retry(tries=2, backoff=0)))
     assert (done.status, len(keys), len(set(keys))) == ("completed", 2, 1)
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda body: Loop(body, until=lambda box: True),
+        lambda body: Try(body),
+        lambda body: Try(node(lambda box: 1 / 0, name="divide"), catch=body),
+        lambda body: Split({"inner": body, "other": say("other")}, name="outer"),
+    ],
+    ids=["loop", "try", "catch", "split"],
+)
+async def test_a_failed_end_in_a_branch_decides_the_flow_from_inside_any_container(engine, around):
+    split = Split({"bad": [say("bad"), End("no", failed=True)], "good": say("good")})
+    run = await engine.run(Flow("f", Box, [around(split), say("after")]), Box(), check=False)
+    assert (run.status, run.outcome, run.state.log[-1]) == ("failed", "no", "after")
+
+
+async def test_a_branch_does_not_store_the_state_that_it_starts_from(store):
+    flow = Flow("f", Box, Split({f"b{n}": say(f"b{n}") for n in range(50)}))
+    async with Engine(store) as engine:
+        run = await engine.run(flow, Box(items=list(range(5000))))
+        assert (await engine.get(run.id)).state == run.state
+    # The list takes 15 kB, and is made of values too small to be stored by hash.
+    assert sum(each.stat().st_size for each in store.parent.glob("runs.db*")) < 300_000
+
+
+async def test_a_new_attempt_does_not_redo_a_branch_whose_failure_was_tolerated(durable):
+    calls = []
+
+    async def bad(box):
+        calls.append("bad")
+        raise OSError("down")
+
+    split = Split({"bad": bad, "asks": Wait("w", into="answer")}, on_error="continue")
+    run = await durable.run(Flow("f", Box, split), Box())
+    assert (await durable.cancel(run.id)).status == "cancelled"
+    assert (await durable.resume(run.id)).status == "parked"
+    run = await durable.signal(run.id, "w", "yes")
+    assert (run.status, run.attempt, run.state.answer, calls) == ("completed", 2, "yes", ["bad"])

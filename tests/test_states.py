@@ -356,3 +356,17 @@ async def test_sets_and_tuples_in_the_parent_are_read_only_but_can_be_stored(dur
     given = {"items": [0], "set": {1}, "tuple": ([1],)}
     run = await durable.run(Flow("f", dict, Scatter("items", item, into="out")), given)
     assert run.state["out"] == [given] and type(run.state["out"][0]["set"]) is set
+
+
+@pytest.mark.parametrize("sync", [True, False])
+async def test_a_misspelt_key_is_refused_though_it_takes_the_place_of_another(engine, sync):
+    def typo(state):
+        state["currnet"] = state.pop("current")
+
+    async def async_typo(state):
+        typo(state)
+
+    steps = [node(typo if sync else async_typo, name="typo"), say("next")]
+    run = await engine.run(Flow("f", Typed, steps), start(Typed), check=False)
+    assert (run.status, str(run.error.address)) == ("failed", "typo")
+    assert "Did you mean 'current'?" in run.error.message

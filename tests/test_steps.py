@@ -18,6 +18,7 @@ from anabranch import (
     Retry,
     RunError,
     Scatter,
+    Split,
     Try,
     node,
 )
@@ -325,3 +326,36 @@ async def test_a_run_error_carries_the_users_exception_and_frames(engine, kind):
     text = raised.value.run.error.traceback
     assert "raise error" in text
     assert all(__file__ in line for line in text.splitlines() if line.startswith("  File"))
+
+
+async def test_the_history_is_read_back_with_both_its_times(durable, store):
+    run = await durable.run(Flow("f", Box, say("a")), Box())
+    async with Engine(store) as other:
+        assert (await other.get(run.id)).history == run.history
+
+
+@pytest.mark.parametrize("fault", ["ValueRefused", "UndeclaredPort", "MergeConflict"])
+async def test_a_try_never_retries_a_fault_that_would_only_repeat(durable, fault):
+    async def count(box):
+        box.n += 1
+
+    body = {
+        "ValueRefused": node(lambda box: box.items.append(object()), name="refused"),
+        "UndeclaredPort": node(lambda box: "nowhere", name="astray"),
+        "MergeConflict": Split({name: node(count, name=name) for name in "ab"}),
+    }[fault]
+    tries = []
+    flow = Flow("f", Box, Try([say("try", tries), body], retry=AT_ONCE))
+    run = await durable.run(flow, Box(), check=False)
+    assert (run.status, run.error.type, tries) == ("failed", fault, ["try"])
+
+
+async def test_a_timeout_says_how_long_the_node_had(engine, clock):
+    @node(timeout=5)
+    async def stall(box):
+        await asyncio.Event().wait()
+
+    handle = await engine.start(Flow("f", Box, stall), Box(), check=False)
+    await clock.leap(5)
+    error = (await handle).error
+    assert (error.type, error.message) == ("TimeoutError", "it took over 5 s")

@@ -87,3 +87,45 @@ async def test_a_former_owners_writes_are_refused(durable, store):
     with pytest.raises(StoreError, match="taken over"):
         await handle
     assert effects == ["pause", "pause", "b"]
+
+
+@pytest.mark.parametrize("kept", [2, 50, 100, 4096, 20_000, -4096])
+def test_a_truncated_store_is_refused_and_left_alone(store, kept):
+    with Engine(store) as engine:
+        engine.sync.run(Flow("f", Box, say("a")), Box())
+    store.write_bytes(before := store.read_bytes()[:kept])
+    with pytest.raises(StoreError) as refusal, Engine(store):
+        pass
+    assert str(store) in str(refusal.value)
+    assert store.read_bytes() == before
+
+
+ONE_BYTE = pytest.param(
+    b"x", marks=pytest.mark.xfail(strict=True, reason="SQLite takes a file of one byte for empty")
+)
+
+
+@pytest.mark.parametrize("content", [ONE_BYTE, b"notes\n", b"name,total\n" * 1000], ids=len)
+def test_a_file_that_is_not_sqlite_is_refused_and_left_alone(store, content):
+    store.write_bytes(content)
+    with pytest.raises(StoreError, match="not an Anabranch store"), Engine(store):
+        pass
+    assert store.read_bytes() == content
+    assert list(store.parent.iterdir()) == [store]
+
+
+async def test_a_failed_write_stops_a_finally_too_and_a_resume_finishes_it(durable, store):
+    effects = []
+
+    async def jam(box):
+        if not effects:
+            effects.append("jam")
+            refuse = "BEGIN SELECT raise(ABORT, 'full'); END"
+            execute(store, f"CREATE TRIGGER jam BEFORE INSERT ON journal {refuse}")
+
+    flow = Flow("f", Box, Try(say("a"), finally_=[jam, say("f", effects)]))
+    with pytest.raises(StoreError, match="Cannot write"):
+        await durable.run(flow, Box(), id="r")
+    assert effects == ["jam"]
+    execute(store, "DROP TRIGGER jam")
+    assert (await durable.resume("r")).state.log == ["a", "f"]

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 from support import Box, say, until
 
-from anabranch import Engine, Flow, Retry, RunError, Sleep, Try, UsageError, Wait, node
+from anabranch import Engine, Flow, Retry, RunError, Sleep, Split, Try, UsageError, Wait, node
 
 DAY = 86_400
 
@@ -165,3 +165,18 @@ async def test_the_real_clock_ends_a_sleep_and_a_timeout(store):
     flow = Flow("f", Box, [Sleep(0.01), node(hang, timeout=0.01).route({"failed": say("late")})])
     async with Engine(store) as engine:
         assert (await engine.run(flow, Box())).state.log == ["late"]
+
+
+async def test_a_splits_deadline_is_kept_across_a_restart(store, clock):
+    flow = Flow("f", Box, Split({"slow": hang, "quick": say("a")}, timeout=100))
+    async with Engine(store, clock=clock) as engine:
+        await engine.start(flow, Box(), id="r")
+        await until(lambda: clock.pending)
+        [deadline] = set(clock.pending)
+    clock.advance(40)
+    async with Engine(store, clock=clock, flows=[flow]) as engine:
+        [handle] = await engine.recover()
+        await until(lambda: clock.pending)
+        assert set(clock.pending) == {deadline}
+        await clock.leap(60)
+        assert (await handle).error.type == "TimeoutError"

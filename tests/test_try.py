@@ -192,3 +192,19 @@ async def test_a_wait_in_finally_can_be_answered_after_cancellation(durable, can
     assert (run.status, [wait.name for wait in run.waits]) == ("parked", ["ack"])
     run = await durable.signal(run.id, "ack", "seen", check=False)
     assert (run.status, run.state.answer, run.state.log) == ("cancelled", "seen", [])
+
+
+@pytest.mark.parametrize("recovery", [{"fallback": {"n": 1}}, {"catch": say("caught")}])
+async def test_a_clean_up_that_fails_during_a_cancellation_is_not_recovered(engine, recovery):
+    started = asyncio.Event()
+
+    async def stall(box):
+        started.set()
+        await asyncio.Event().wait()
+
+    flow = Flow("f", Box, Try(Try(stall, finally_=boom), name="outer", **recovery))
+    handle = await engine.start(flow, Box())
+    await started.wait()
+    run = await engine.cancel(handle.id)
+    assert (run.status, run.state) == ("cancelled", Box())
+    assert str(run.error.address).endswith("boom")

@@ -11,6 +11,9 @@ from support import Box, say, until
 
 from anabranch import Engine, Flow, Retry, RunError, Scatter, Split, Try, UsageError, Wait
 from anabranch.runtime.execution import Execution
+from anabranch.state.wire import Packer
+from anabranch.stores import inbox
+from anabranch.stores.schema import connect
 from anabranch.stores.writer import Writer
 
 
@@ -175,3 +178,25 @@ async def test_an_engine_with_no_journal_says_that_it_cannot_wait():
     async with Engine(None) as engine:
         with pytest.raises(RunError, match="Give it a store"):
             await engine.run(Flow("f", Box, Wait("w")), Box())
+
+
+async def test_an_answer_stored_before_the_deadline_wins_though_its_owner_has_not_heard(
+    durable, store, clock
+):
+    gate = asyncio.Event()
+    wait = Wait("w", into="answer", timeout=60).route({"timeout": say("late")})
+
+    async def release(box):
+        gate.set()
+
+    split = Split({"a": [wait, release], "b": gated(gate)})  # "b" keeps the run in memory
+    handle = await durable.start(Flow("f", Box, split), Box())
+    await until(lambda: durable._runs.store.waits(run=handle.id))
+    [opened] = (await durable.get(handle.id)).waits
+    answer = inbox.Answer(handle.id, opened.id, Packer().pack("in time"), [], clock.now())
+    # This holds the loop, so the timer fires before the owner has looked at its inbox.
+    with closing(connect(store)) as db:
+        assert inbox.answer(db, answer)
+    clock.advance(61)
+    state = (await handle).state
+    assert (state.answer, state.log) == ("in time", [])
