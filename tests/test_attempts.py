@@ -1,7 +1,8 @@
 """New attempts, the same id again, and recovery."""
 
 import asyncio
-from dataclasses import make_dataclass
+from dataclasses import dataclass, field, make_dataclass
+from uuid import UUID, uuid4
 
 import pytest
 from support import Box, say, until
@@ -252,3 +253,17 @@ async def test_a_flow_whose_state_no_longer_loads_is_refused_before_anything_run
         with pytest.raises(UsageError, match="its state no longer loads"):
             await engine.resume("r")
     assert effects == ["total"]
+
+
+async def test_the_same_input_joins_though_a_default_differs_each_time(durable):
+    @dataclass
+    class Ticket:
+        text: str
+        serial: UUID = field(default_factory=uuid4)
+
+    flow = Flow("f", Ticket, Wait("w"))
+    first = await durable.run(flow, {"text": "hi"}, id="r")
+    assert (await durable.run(flow, {"text": "hi"}, id="r")).state == first.state
+    for other in ({"text": "ho"}, {"text": "hi", "serial": uuid4()}):
+        with pytest.raises(UsageError, match="another input"):
+            await durable.run(flow, other, id="r")

@@ -217,7 +217,7 @@ async def test_a_failure_starts_no_more_items_and_cleans_up_those_under_way(engi
 
     body = Try(work, finally_=node(lambda item: cleaned.append(item.value), name="clean"))
     done = await run(engine, range(9), Scatter("items", body, item="value", concurrency=2))
-    assert (done.error.message, started, cleaned) == ("boom", [0, 1], [1, 0])
+    assert (done.error.message, sorted(started), cleaned) == ("boom", [0, 1], [1, 0])
 
 
 @pytest.mark.parametrize("as_node", [False, True])

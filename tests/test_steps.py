@@ -359,3 +359,15 @@ async def test_a_timeout_says_how_long_the_node_had(engine, clock):
     await clock.leap(5)
     error = (await handle).error
     assert (error.type, error.message) == ("TimeoutError", "it took over 5 s")
+
+
+@pytest.mark.parametrize("error", [GeneratorExit, KeyboardInterrupt])
+@pytest.mark.parametrize("routed", [False, True])
+def test_an_async_node_that_raises_what_stops_python_has_only_failed(error, routed):
+    async def stop(box):
+        raise error
+
+    step = node(stop).route({"failed": say("handled")} if routed else {})
+    with Engine(None) as engine:
+        run = engine.sync.run(Flow("f", Box, step), Box(), check=False)
+    assert run.state.log == ["handled"] if routed else run.error.type == error.__name__

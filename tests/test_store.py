@@ -100,12 +100,7 @@ def test_a_truncated_store_is_refused_and_left_alone(store, kept):
     assert store.read_bytes() == before
 
 
-ONE_BYTE = pytest.param(
-    b"x", marks=pytest.mark.xfail(strict=True, reason="SQLite takes a file of one byte for empty")
-)
-
-
-@pytest.mark.parametrize("content", [ONE_BYTE, b"notes\n", b"name,total\n" * 1000], ids=len)
+@pytest.mark.parametrize("content", [b"x", b"notes\n", b"name,total\n" * 1000], ids=len)
 def test_a_file_that_is_not_sqlite_is_refused_and_left_alone(store, content):
     store.write_bytes(content)
     with pytest.raises(StoreError, match="not an Anabranch store"), Engine(store):

@@ -7,7 +7,19 @@ from itertools import pairwise
 import pytest
 from support import Box, say, until
 
-from anabranch import Engine, Flow, Retry, RunError, Sleep, Split, Try, UsageError, Wait, node
+from anabranch import (
+    Engine,
+    Flow,
+    Group,
+    Retry,
+    RunError,
+    Sleep,
+    Split,
+    Try,
+    UsageError,
+    Wait,
+    node,
+)
 
 DAY = 86_400
 
@@ -180,3 +192,28 @@ async def test_a_splits_deadline_is_kept_across_a_restart(store, clock):
         assert set(clock.pending) == {deadline}
         await clock.leap(60)
         assert (await handle).error.type == "TimeoutError"
+
+
+async def test_clean_up_can_park_under_a_deadline_that_has_passed(durable, clock):
+    body = Try(Sleep(3600), finally_=Wait("confirm", into="answer"))
+    handle = await durable.start(
+        Flow("f", Box, Group("g", body, timeout=60, on_error="continue")), Box()
+    )
+    await clock.leap(60)
+    run = await handle
+    assert [wait.name for wait in run.waits] == ["confirm"]
+    run = await durable.signal(run.id, "confirm", "yes")
+    assert (run.status, run.state.answer) == ("completed", "yes")
+    assert len(run.history) < 12
+
+
+@pytest.mark.parametrize("order", [("person", "timer"), ("timer", "person")])
+async def test_an_overdue_sleep_wins_a_race_against_a_later_answer(store, clock, order):
+    bodies = {"person": [Wait("w"), say("answered")], "timer": [Sleep(60), say("slept")]}
+    flow = Flow("f", Box, Split({name: bodies[name] for name in order}, join="first"))
+    async with Engine(store, clock=clock, timers=False) as engine:
+        run = await engine.run(flow, Box())
+        clock.advance(61)
+        with pytest.raises(UsageError, match="too late"):
+            await engine.signal(run.id, "w")
+        assert (await engine.get(run.id)).state.log == ["slept"]

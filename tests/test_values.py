@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import datetime as dt
+import hashlib
 import ipaddress
 import random
 import sqlite3
@@ -24,7 +25,7 @@ import pydantic
 import pytest
 from support import Box
 
-from anabranch import Blob, Engine, Flow, Loop, Retry, Scatter, Try, Wait, node
+from anabranch import Blob, Engine, Flow, FlowError, Loop, Retry, Scatter, Try, Wait, node
 from anabranch.model.errors import AnabranchError, ValueRefused
 from anabranch.state.changes import apply, diff
 from anabranch.state.codec import Codec
@@ -498,3 +499,25 @@ async def test_ten_megabytes_carried_through_100_steps_are_stored_once(store):
         run = await engine.run(flow, Big(text="t" * 10_000_000))
     assert run.state.n == 100
     assert sum(each.stat().st_size for each in store.parent.glob("runs.db*")) < 10_500_000
+
+
+@pytest.mark.parametrize("kind", ["set", "deque", "tuple"])
+async def test_other_collections_store_only_what_was_added(store, kind):
+    def grow(state):
+        members = [hashlib.sha256(bytes([len(state["seen"]) // 2, i])).hexdigest() for i in (0, 1)]
+        state["seen"] = type(state["seen"])([*state["seen"], *members])
+
+    flow = Flow("f", dict, Loop(grow, until=lambda state: len(state["seen"]) == 500))
+    async with Engine(store, flows=[flow]) as engine:
+        run = await engine.run(flow, {"seen": {"set": set(), "deque": deque(), "tuple": ()}[kind]})
+        assert (await engine.get(run.id)).state == run.state
+    assert store.stat().st_size < 300_000  # all 250 versions would take 4 MB
+
+
+def test_a_scatter_is_refused_a_tuple_to_gather_into():
+    @dataclass
+    class Pairs:
+        items: tuple[int, ...]
+
+    with pytest.raises(FlowError, match="what is gathered is list, but into= holds tuple"):
+        Flow("f", Pairs, Scatter("items", abs, into="items"))

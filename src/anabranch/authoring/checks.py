@@ -68,7 +68,7 @@ class _Checker:
 
     def scatter(self, scatter: g.Scatter) -> None:
         element = self.element("over", scatter.over or "")
-        self.fits("a failed item", dict, self.element("errors", scatter.errors), "errors= holds")
+        self.fits("a failed item", dict, self.gathered("errors", scatter.errors), "errors= holds")
         result: Any = Any
         ports = [g.DONE]
         if code := self.known("function", scatter.function, self.flow.code):
@@ -86,10 +86,10 @@ class _Checker:
             self.mapping("inputs", scatter.inputs, flow.state, self.flow.state)
             if len(self.problems) == before:
                 self.supplies(flow, [scatter.item or "", *scatter.inputs])
-        self.fits("a result", result, self.element("into", scatter.into), "into= holds")
+        self.fits("a result", result, self.gathered("into", scatter.into), "into= holds")
         if strategy := self.known("strategy", scatter.strategy, self.flow.strategies):
             for path in strategy.writes:
-                (self.element if strategy.appends else self.at)("into", path)
+                (self.gathered if strategy.appends else self.at)("into", path)
             for path in strategy.reads:
                 self.at("field", path, result, whole=True)
             for port in strategy.ports:
@@ -148,6 +148,13 @@ class _Checker:
         if (element := hints.element_of(hint)) is None:
             self.problems.append(f"{option}={path!r} must be a list, but is {name_of(hint)}.")
         return element or Any
+
+    def gathered(self, option: str, path: str | None) -> Any:
+        """Like `element`, for a path that is given a list."""
+        before, element = len(self.problems), self.element(option, path)
+        if len(self.problems) == before:
+            self.fits("what is gathered", list, self.at(option, path), f"{option}= holds")
+        return element
 
     def fits(self, what: str, hint: Any, wanted: Any, where: str) -> None:
         if not can_be(hint, wanted):

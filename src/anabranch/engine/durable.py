@@ -24,6 +24,9 @@ from anabranch.state.working import State
 POLL = 0.05
 """Seconds between looks at what other processes have stored, and at timers that are due."""
 
+_CATCH_UP = 1.0
+"""Seconds that an answer waits for the steps that an overdue timer leads to."""
+
 _log = logging.getLogger("anabranch")
 
 
@@ -185,6 +188,17 @@ class Durable:
             await _stored(execution)
             if execution.crashed is not None or not (execution.journal and execution.journal.owned):
                 await execution.finished()
+
+    async def catch_up(self, id: str) -> None:
+        """Fire a run's overdue timers, which came before any answer that comes now."""
+        await self.stored(id)
+        run = self.archive.find(id)
+        flow = self.archive.flow(run)
+        overdue = run.status == "parked" and run.wake and self.has_work(run)
+        overdue = overdue and self.archive.waits(id, flow)  # or the answer is refused anyway
+        if flow and overdue and (execution := await self.take(run, flow)):
+            await asyncio.wait([execution.finished()], timeout=_CATCH_UP)
+            await self.stored(id)
 
     async def nudge(self, id: str) -> DurableRun:
         """Go on with a run whose inbox has just been given something, if nobody else does."""

@@ -202,7 +202,7 @@ class Engine:
 
         async def signal() -> Run[Any]:
             runs = self._durable("take an answer")
-            await runs.stored(id)
+            await runs.catch_up(id)
             await answers.answer(runs.archive, id, wait, value)
             return await self._result(await runs.nudge(id), block)
 

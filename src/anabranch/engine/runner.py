@@ -25,12 +25,12 @@ _MAX_ID = 200
 class Request:
     """The arguments of `run` or `start`, checked."""
 
-    __slots__ = ("flow", "given_id", "id", "timeout", "wire")
+    __slots__ = ("_state", "flow", "given_id", "id", "timeout", "wire")
 
     def __init__(self, flow: Flow[Any], state: Any, id: str | None, timeout: Duration | None):
         if not isinstance(flow, Flow):
             raise UsageError(f"Expected a Flow to run, got {flow!r:.60}.")
-        self.flow, self.given_id = flow, id is not None
+        self.flow, self._state, self.given_id = flow, state, id is not None
         if id is None:
             # Ids that grow with time keep a store's index compact.
             id = (int(time.time()).to_bytes(4) + os.urandom(6)).hex()
@@ -48,20 +48,23 @@ class Request:
 
     def must_repeat(self, flow: str, wire: Wire) -> None:
         """Running an id again is the same request, or a mistake."""
-        if flow != self.flow.name or not _equal(wire, self.wire):
+        # A default that differs each time, such as a new UUID, is no part of what was asked.
+        again = self.flow.codec.encode(conform(self._state, self.flow.state))
+        if flow != self.flow.name or not _equal(wire, self.wire, again):
             what = f"flow, {flow!r}" if flow != self.flow.name else "input"
             raise UsageError(
                 f"Run {self.id} exists, with another {what}. Resume it, or choose a new id."
             )
 
 
-def _equal(a: Wire, b: Wire) -> bool:
-    """Like `same`, but for the order of keys, which JSON from a caller need not keep."""
-    if type(a) is dict and type(b) is dict:
-        return a.keys() == b.keys() and all(_equal(value, b[key]) for key, value in a.items())
-    if type(a) is list and type(b) is list:
-        return len(a) == len(b) and all(map(_equal, a, b))
-    return same(a, b)
+def _equal(stored: Wire, given: Wire, again: Wire) -> bool:
+    """Like `same`, but for the order of keys, and for where `given` and `again` differ."""
+    kinds = {type(stored), type(given), type(again)}
+    if kinds == {dict} and stored.keys() == given.keys() == again.keys():
+        return all(_equal(value, given[key], again[key]) for key, value in stored.items())
+    if kinds == {list} and len(stored) == len(given) == len(again):
+        return all(map(_equal, stored, given, again))
+    return same(stored, given) or not same(given, again)
 
 
 def run_of(execution: Execution, waits: list[OpenWait]) -> Run[Any]:

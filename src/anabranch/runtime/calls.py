@@ -1,6 +1,7 @@
 """Calling user code: on the loop or a thread, under a timeout, and again after a failure."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from inspect import isawaitable
@@ -39,9 +40,9 @@ async def call(strand: Strand, code: Code, argument: Any, timeout: float | None 
             result, error = await run.host.threads.run(code.function, *args)
             if type(result) not in SCALARS and isawaitable(result):  # a lambda around async code
                 result = await result
-    except (KeyboardInterrupt, GeneratorExit):  # these are about the process, not the node
-        raise
     except BaseException as raised:
+        if is_from_outside(raised, task):
+            raise
         error = raised
     finally:
         strand.task = None
@@ -61,6 +62,14 @@ async def call(strand: Strand, code: Code, argument: Any, timeout: float | None 
         abandon(args[-1])
     strand.check()
     raise strand.fail(error)
+
+
+def is_from_outside(error: BaseException, task: asyncio.Task[Any] | None) -> bool:
+    """Whether it is Ctrl-C, or an abandoned task being collected, and so no failure of a node."""
+    if isinstance(error, KeyboardInterrupt):
+        return threading.current_thread() is threading.main_thread()
+    collected = task is None or asyncio.current_task(task.get_loop()) is not task
+    return isinstance(error, GeneratorExit) and collected
 
 
 async def absorb(strand: Strand) -> bool:
@@ -119,7 +128,7 @@ async def ask(strand: Strand, code: Code, argument: Any) -> Any:
         return await call(strand, code, argument)
     try:
         return code.function(*((argument, Context(strand)) if code.takes_context else (argument,)))
-    except (KeyboardInterrupt, GeneratorExit):
-        raise
     except BaseException as error:
+        if is_from_outside(error, asyncio.current_task()):
+            raise
         raise Failure.of(error, strand.address(strand.step))  # noqa: B904

@@ -91,6 +91,8 @@ async def run(strand: Strand, step: Step[Embedded]) -> Step[Any]:
         else:
             start = isolated(strand, plan, mapped(codec, strand.working(), placement.inputs))
     child = strand.child(None, start)
+    if strand.state.swapped is not None:
+        child.state.swapped = child.state.swapped or frozenset()
     terminal = await (_on_new_stack if child.depth > _SHALLOW else run_flow)(child, plan)
     port = terminal.name
     if port not in step.routes:
@@ -99,7 +101,8 @@ async def run(strand: Strand, step: Step[Embedded]) -> Step[Any]:
         port = DONE
     if placement.outputs == _WHOLE:
         strand.state.settled()
-        return strand.advance(port, strand.replace(child.state.settled()))
+        changes = strand.replace(child.state.settled())
+        return strand.advance(port, changes + strand.state.swap(child.state.swapped or ()))
     values = mapped(codec, child.state.loosen(), placement.outputs)
     replaces = "" in values
     state = values.pop("") if replaces else strand.working()

@@ -91,7 +91,8 @@ class Narrator:
             case records.START, _, _, details:
                 return "started", dict(details or {})
             case records.STEP, _, _, port, _, changes, _:
-                return "committed", {"port": port, "changed": [dotted(each[1]) for each in changes]}
+                paths = list(dict.fromkeys(dotted(each[1]) for each in changes))
+                return "committed", {"port": port, "changed": paths}
             case records.FAIL, _, _, type, message:
                 return "failed", {"type": decode(type), "message": decode(message)}
             case records.ITEM, index, port, _, failure:

@@ -41,6 +41,7 @@ class Replay:
         strand = self._strands[number] = Strand(self._run, state)
         strand.number, strand.origin = number, state.wire
         strand.opened = strand.moved = time
+        strand.forked = changes is not None and all(change[1] for change in changes)
         strand.again, strand.shielded = again, shielded
         self.next_strand = number + 1
         if above is not None:
@@ -55,7 +56,7 @@ class Replay:
             case records.STEP:
                 placement, _, port, strand.position, changes, failure = fields
                 if changes:
-                    state.wire = apply(state.wire, changes)
+                    state.redo(changes)
                 self._forget(strand.children.values())
                 strand.moved = time
                 strand.passed(placement, port, failure and Failure.decode(failure))
@@ -65,7 +66,7 @@ class Replay:
             case records.FACT:
                 strand.facts = {**strand.facts, fields[0]: fields[1]}
             case records.WRITE:
-                state.wire = apply(state.wire, fields[0])
+                state.redo(fields[0])
             case records.MARK:
                 strand.mark = state.wire
             case records.PIN:

@@ -29,7 +29,7 @@ from anabranch.runtime.strand import Strand
 from anabranch.runtime.walk import walk_until
 from anabranch.state import paths
 from anabranch.state.changes import ABSENT
-from anabranch.state.merge import merge, merge_ends
+from anabranch.state.merge import merge, merge_ends, swaps
 from anabranch.state.wire import Wire
 from anabranch.state.working import State
 
@@ -145,6 +145,7 @@ class _Round:
     def _place(self, leg: Leg, first: Step[Any], wire: Wire) -> None:
         leg.strand = child = self.strand.child(leg.key, State(self.run.codec, wire))
         child.is_branch = True
+        child.state.swapped = child.state.swapped or frozenset()
         child.opened = child.opened or self.run.now()
         child.enter(Body(self.graph, first))
         leg.start = child.origin
@@ -162,6 +163,7 @@ class _Round:
             self.ended.append(leg)
         elif child.step.graph is not self.graph or child.step.rejoins:
             leg.took, leg.end = max(0.0, child.moved - child.opened), child.state.wire
+            leg.swapped = child.state.swapped or ()
             self.ended.append(leg)
         else:
             self.crew.spawn(self._walk, leg)
@@ -171,7 +173,7 @@ class _Round:
         limits = [(f.deadline, f.split.timeout) for f in leg.within() if f.deadline is not None]
         try:
             await walk_until(child, *min(limits, default=(None, None)))
-            leg.end = child.state.settled()
+            leg.end, leg.swapped = child.state.settled(), child.state.swapped or ()
         except Parked:
             self.crew.park(child)
             return
@@ -367,7 +369,8 @@ class _Round:
             if failure is not None and port not in step.routes:
                 raise failure
             self._doom()
-            self.onward = strand.advance(port, strand.replace(wire), step.routes[port], failure)
+            changes = strand.replace(wire) + strand.state.swap(swaps(parents))
+            self.onward = strand.advance(port, changes, step.routes[port], failure)
             return
         leg = meeting.successor(parents)
         self._place(leg, step, start)
@@ -415,7 +418,8 @@ class _Round:
             rules = declared_rules(self.step.plan.steps[gather]) | rules
         wire = merge(self.run.codec, self.base, onward, rules)
         self._doom()
-        return self.strand.advance(DONE, self.strand.replace(wire), exits[0].strand.step)
+        changes = self.strand.replace(wire) + self.strand.state.swap(swaps(onward))
+        return self.strand.advance(DONE, changes, exits[0].strand.step)
 
 
 def _is_retried(strand: Strand) -> bool:

@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Any
 
 from anabranch.runtime import single
-from anabranch.runtime.calls import AWAIT, absorb, call
+from anabranch.runtime.calls import AWAIT, absorb, call, is_from_outside
 from anabranch.runtime.code import Code
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
@@ -43,9 +43,9 @@ async def sprint(strand: Strand) -> Step[Any]:
                 or monotonic() > host.breath
             ):
                 break
-    except (KeyboardInterrupt, GeneratorExit):
-        raise
     except BaseException as error:
+        if is_from_outside(error, strand.task):
+            raise
         strand.task, strand.step = None, step
         await absorb(strand)
         strand.check()

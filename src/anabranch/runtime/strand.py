@@ -46,6 +46,8 @@ class Strand:
     """What the journal calls it, once it has logged anything."""
     origin: Wire = ABSENT
     """The state that it started with, if that is its own."""
+    forked = False
+    """Whether the journal has that state as a copy of its parent's. Only a replay needs to know."""
 
     step: Step[Any]
     graph: Topology | None = None
@@ -152,12 +154,28 @@ class Strand:
 
     def drop(self, child: "Strand") -> None:
         del self.children[child.frame[0], child.frame[2]]
-        if child.frame.placement in PHASES and self.run.journal is not None:
-            # A phase runs between two attempts at a half-done Try. Going back to that
-            # Try's entry must not take back what the phase did.
-            for each in self.family():
-                if each.mark is not ABSENT and each.state is self.state:
-                    each.mark = rebase(each.mark, child.origin, self.state.wire)
+        # A run that is only being read has no execution, and has a journal.
+        if child.frame.placement in PHASES and (self.run is None or self.run.journal is not None):
+            self._pass_down(child.origin, self.state.wire)
+
+    def _pass_down(self, before: Wire, after: Wire) -> None:
+        """Give what a phase changed between two attempts to the half-done work below.
+
+        A branch has to see a token that `pre` renewed, and a retry must not take it back.
+        """
+        origins: dict[State, tuple[Wire, Wire]] = {}
+        found = [self]
+        for each in found:
+            found += [c for c in each.children.values() if c.forked or c.state is each.state]
+            if each.state is not self.state and each.state not in origins:
+                origins[each.state] = old, new = each.origin, rebase(each.origin, before, after)
+                each.origin = new
+                each.state.reset(rebase(new, old, each.state.wire))
+            if each.mark is not ABSENT and each.state is self.state:
+                each.mark = rebase(each.mark, before, after)
+            elif each.mark is not ABSENT:
+                old, new = origins[each.state]
+                each.mark = rebase(new, old, each.mark)
 
     def family(self, *, shielded: bool = True) -> list["Strand"]:
         found = [self]

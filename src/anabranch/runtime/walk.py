@@ -71,8 +71,10 @@ async def walk_until(strand: Strand, deadline: float | None, timeout: float | No
 
 def limit(strand: Strand, deadline: float) -> None:
     def expire() -> None:
-        strand.expired = strand.expired or not strand.stopped
-        strand.interrupt()
+        # Stopping it again would wake it again, and its clean-up could never park.
+        if not strand.stopped:
+            strand.expired = True
+            strand.interrupt()
 
     strand.deadline = deadline
     if deadline <= strand.run.now():

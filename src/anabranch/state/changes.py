@@ -6,7 +6,7 @@ from itertools import compress, count
 from operator import is_not
 from typing import Any
 
-from anabranch.state.wire import TAG, VALUE, Bulk, Wire, same, text
+from anabranch.state.wire import TAG, VALUE, Bulk, Packer, Wire, same, text
 
 Path = tuple[Any, ...]
 Change = Sequence[Any]
@@ -17,10 +17,12 @@ DROP = 1  # ()
 APPEND = 2  # (items), to a list
 SPLICE = 3  # (start, stop, items), in a list
 EXTEND = 4  # (tail), of long text or bytes
-EDIT = 5  # (index, changes), to one item of a list
+EDIT = 5  # (index, changes), to one item of a list, or to the members of another collection
+SWAP = 6  # (): the dict or record here is another object. It changes nothing, but a merge minds it
 
 ABSENT: Any = object()
 _SAMPLES = 16
+_COLLECTIONS = ("set", "frozenset", "tuple", "deque")
 
 
 def diff(old: Wire, new: Wire, path: Path = ()) -> list[Change]:
@@ -39,6 +41,9 @@ def diff(old: Wire, new: Wire, path: Path = ()) -> list[Change]:
                 elif value is not old[key]:
                     changes += diff(old[key], value, (*path, key))
             return changes
+        if kind is dict and old.get(TAG) in _COLLECTIONS and old[TAG] == new.get(TAG):
+            inner = (_diff_sets if old[TAG].endswith("set") else diff)(old[VALUE], new[VALUE])
+            return [(EDIT, path, VALUE, inner)] if inner else []
         if same(old, new):
             return []
         if kind is Bulk and old.is_text == new.is_text and new.value.startswith(old.value):
@@ -55,6 +60,21 @@ def _comparable(old: dict[Any, Wire], new: dict[Any, Wire]) -> bool:
         return VALUE not in old or type(old[VALUE]) is dict
     kept = [key for key in old if key in new]
     return kept == list(new)[: len(kept)]
+
+
+def _diff_sets(old: list[Wire], new: list[Wire]) -> list[Change]:
+    """Members are sorted by their bytes, so those that stay keep their order."""
+    pack = Packer().pack
+    before, after = ({pack(each): at for at, each in enumerate(side)} for side in (old, new))
+    if len(before) != len(old) or len(after) != len(new):  # several NaNs
+        return diff(old, new)
+    gone: list[Change] = [
+        (SPLICE, (), at, at + 1, []) for key, at in before.items() if key not in after
+    ]
+    come = [(SPLICE, (), at, at, [new[at]]) for key, at in after.items() if key not in before]
+    if 4 * (len(gone) + len(come)) > len(new) > 0:
+        return [(SET, (), new)] if gone or come else []
+    return [*gone[::-1], *come]
 
 
 def _diff_lists(old: list[Wire], new: list[Wire], path: Path) -> list[Change]:
@@ -132,6 +152,8 @@ def apply(wire: Wire, changes: Iterable[Change]) -> Wire:
         return inner
 
     for operation, path, *arguments in changes:
+        if operation == SWAP:
+            continue
         holder, key = top, 0
         for part in path:
             holder, key = own(holder, key), part

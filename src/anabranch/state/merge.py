@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,18 +19,22 @@ class Stretch:
 
     start: Wire
     end: Wire
+    swapped: Collection[Path] = ()
 
     def __init__(self, name: str, rank: tuple[int, ...], parents: Sequence["Stretch"]) -> None:
         self.name, self.rank, self.parents = name, rank, parents
 
     @cached_property
     def changes(self) -> list[Change]:
-        return diff(self.start, self.end)
+        changes = diff(self.start, self.end)
+        holders = (change[1][:length] for change in changes for length in range(1, len(change[1])))
+        replaced = dict.fromkeys(path for path in holders if path in self.swapped)
+        return changes + [(SET, path, at(self.end, path)) for path in replaced]
 
     def part(self, parents: Sequence["Stretch"], end: Wire) -> "Stretch":
         """The same stretch without its ancestry, or up to an earlier end."""
         part = Stretch(self.name, self.rank, parents)
-        part.start, part.end = self.start, end
+        part.start, part.end, part.swapped = self.start, end, self.swapped
         return part
 
 
@@ -50,6 +54,15 @@ def merge(codec: Codec, base: Wire, heads: Sequence[Stretch], rules: Mapping[str
         if not path or type(at(wire, path[:-1])) is dict:  # a later branch may have replaced that
             wire = apply(wire, [(DROP, path) if value is ABSENT else (SET, path, value)])
     return wire
+
+
+def swaps(heads: Sequence[Stretch]) -> set[Path]:
+    """What was replaced in the ancestry of `heads`."""
+    found, seen = list(heads), set(heads)
+    for each in found:
+        found += (fresh := set(each.parents) - seen)
+        seen |= fresh
+    return {path for each in found for path in each.swapped}
 
 
 def merge_ends(

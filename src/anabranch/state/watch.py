@@ -15,25 +15,25 @@ class Watch:
     for an equal one that another field holds too. The comparison runs at the speed of C.
     """
 
-    __slots__ = ("_held", "_readers", "_records", "_sizes", "mappings", "sequences")
+    __slots__ = ("_held", "_readers", "_sizes", "mappings", "records", "sequences")
 
     def __init__(self) -> None:
         self.sequences: list[Any] = []
         self.mappings: list[dict[Any, Any]] = []
-        self._records: list[Any] = []
+        self.records: list[Any] = []
         self._readers: list[Callable[[Any], dict[Any, Any]]] = []
 
     def __bool__(self) -> bool:
-        return bool(self.sequences or self.mappings or self._records)
+        return bool(self.sequences or self.mappings or self.records)
 
     def add_record(self, record: Any, read: Callable[[Any], dict[Any, Any]]) -> None:
-        self._records.append(record)
+        self.records.append(record)
         self._readers.append(read)
 
     def _look(self) -> tuple[list[int], chain[Any]]:
         mappings = self.mappings
-        if self._records:
-            mappings = [*mappings, *map(call, self._readers, self._records)]
+        if self.records:
+            mappings = [*mappings, *map(call, self._readers, self.records)]
         containers = self.sequences + mappings
         values = map(dict.values, mappings)
         return list(map(len, containers)), _flatten(chain(containers, values))

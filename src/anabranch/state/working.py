@@ -1,11 +1,12 @@
 """A strand's state: what is committed, and the object that nodes change."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from operator import is_
 from typing import Any
 
 from anabranch.model.errors import ValueRefused
-from anabranch.state.changes import ABSENT, APPEND, DROP, SET, Change, diff
+from anabranch.state.changes import ABSENT, APPEND, DROP, SET, SWAP, Change, Path, apply, diff
 from anabranch.state.codec import SCALARS, Codec
 from anabranch.state.records import Shape, shape_of
 from anabranch.state.watch import Watch
@@ -33,6 +34,10 @@ class _Field:
             self.entries = [list(value), list(value.values())]
         self.inside.start()
 
+    def identities(self) -> set[int]:
+        """The dicts and records that it held at the last commit."""
+        return set(map(id, (self.value, *self.inside.mappings, *self.inside.records)))
+
     def growth(self) -> int | None:
         """How many entries were added at the end; None if anything else has changed."""
         value, entries = self.value, self.entries
@@ -56,6 +61,9 @@ class State:
     """
 
     loose = False
+    swapped: frozenset[Path] | None = None
+    """In a branch, where a dict or record was replaced rather than edited. Its encoding cannot
+    tell, but an unrelated branch's edit was meant for the old one."""
     _working: Any = ABSENT
     _shape: Shape | None = None
     _seen: dict[Any, Any] | None = None  # the object in each field, as of the last commit
@@ -78,8 +86,10 @@ class State:
 
     def loosen(self) -> Any:
         """The working object, for changes that need not be committed one by one."""
-        if self._working is ABSENT:
+        if self._working is ABSENT and self.swapped is None:
             self._working = self.codec.decode(self.wire)
+        elif self._working is ABSENT:
+            self._build()
         self.loose = True
         return self._working
 
@@ -157,7 +167,11 @@ class State:
         assert self._seen is not None
         old = wire.get(name, ABSENT)
         new = wire[name] = self.codec.encode(value, 1)
-        self._fields.pop(name, None)
+        field = self._fields.pop(name, None)
+        changes = diff(old, new, (name,))
+        if self.swapped is not None and changes and type(old) is dict:
+            known = field.identities() if field else set()
+            changes += self.swap(_swaps(value, old, known, (name,)))
         if type(value) not in SCALARS:
             # The next step gets what a resumed run would: a value that shares nothing.
             value = self._decode(name, new)
@@ -166,7 +180,21 @@ class State:
             else:
                 self._shape.put(self._working, name, value)
         self._seen[name] = value
-        return diff(old, new, (name,))
+        return changes
+
+    def swap(self, paths: Iterable[Path]) -> list[Change]:
+        """Add to `swapped`, and return what the journal needs to do so again."""
+        if self.swapped is None:
+            return []
+        fresh = [path for path in paths if path not in self.swapped]
+        self.swapped = self.swapped.union(fresh)
+        return [(SWAP, path) for path in fresh]
+
+    def redo(self, changes: Sequence[Change]) -> None:
+        """Apply changes from a journal."""
+        self.wire = apply(self.wire, changes)
+        if swapped := [tuple(change[1]) for change in changes if change[0] == SWAP]:
+            self.swapped = (self.swapped or frozenset()).union(swapped)
 
     def _grow(self, wire: Wire, name: Any, added: int) -> list[Change]:
         field, codec = self._fields[name], self.codec
@@ -202,6 +230,18 @@ class State:
         if self.loose:
             self.commit()
         return self.wire
+
+
+def _swaps(value: Any, old: Wire, known: set[int], path: Path) -> Iterator[Path]:
+    """Where `value` has a new object in the place of one of the old dicts or records."""
+    if id(value) not in known:
+        yield path
+    elif TAG not in old or VALUE not in old:
+        shape = shape_of(type(value))
+        fields = shape.read(value) if shape else value if isinstance(value, dict) else {}
+        for key, each in fields.items():
+            if type(inner := old.get(key)) is dict and (TAG not in inner or VALUE not in inner):
+                yield from _swaps(each, inner, known, (*path, key))
 
 
 def _has_odd_keys(mapping: dict[Any, Any]) -> bool:

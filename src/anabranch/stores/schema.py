@@ -65,6 +65,8 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
     db = None
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_file() and path.stat().st_size == 1:  # SQLite would take it for empty
+            raise _not_ours(path)
         db = connect(path, create=True)
         new = _is_new(db, path)
         db.execute("PRAGMA synchronous = FULL")
