@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 from measure import ENGINES
 
-ROUNDS = 5
-SLOW_ROUNDS = 3
-"""For an engine that takes over a second and is not the one that the target names."""
+ROUNDS = 11
+"""For the two engines that a target compares."""
+OTHER_ROUNDS = 3
 
 MAX_STORE = 1_500_000
 
@@ -45,8 +45,7 @@ def sample(workload: str) -> dict[str, list[dict[str, Any]]]:
     samples: dict[str, list[dict[str, Any]]] = {engine: [] for engine in engines}
     for round in range(ROUNDS):
         for engine, taken in list(samples.items()):
-            slow = taken and taken[0]["wall_s"] > 1 and engine != TARGETS[workload].peer
-            if slow and round >= SLOW_ROUNDS:
+            if round >= OTHER_ROUNDS and engine not in ("anabranch", TARGETS[workload].peer):
                 continue
             output = subprocess.check_output([sys.executable, script, engine, workload])
             taken.append(json.loads(output.splitlines()[-1]))

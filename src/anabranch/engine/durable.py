@@ -195,8 +195,13 @@ class Durable:
         run = self.archive.find(id)
         flow = self.archive.flow(run)
         overdue = run.status == "parked" and run.wake and self.has_work(run)
-        overdue = overdue and self.archive.waits(id, flow)  # or the answer is refused anyway
-        if flow and overdue and (execution := await self.take(run, flow)):
+        # With no open wait the answer is refused anyway, and should set nothing going.
+        if (
+            flow
+            and overdue
+            and self.store.waits(run=id)
+            and (execution := await self.take(run, flow))
+        ):
             await asyncio.wait([execution.finished()], timeout=_CATCH_UP)
             await self.stored(id)
 

@@ -153,9 +153,9 @@ class Engine:
         Raises RunError unless it completed or parked, or `check` is False. An `id` that exists
         joins or resumes that run.
         """
-        request = Request(flow, state, id, timeout)
         self._bridge.must_be_open()
-        return checked(await self._bridge.call(self._runs.run(request)), check)
+        run = await self._bridge.call(self._runs.run(Request(flow, state, id, timeout)))
+        return checked(run, check)
 
     async def start(
         self,

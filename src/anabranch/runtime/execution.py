@@ -63,6 +63,7 @@ class Execution:
         journal.attach(self)
 
     def committed(self) -> None:
+        self.host.breath = monotonic() + _SLICE  # the loop has just had its turn
         self.host.announce(self.id)
 
     def restore(self, replay: Replay) -> None:

@@ -134,12 +134,13 @@ class Codec:
             except ValueRefused as refusal:
                 raise refusal.under(key) from None
             return wire
-        if form := FORMS.get(cls):
+        tag = self._tags.get(cls)
+        if tag is None and (form := FORMS.get(cls)):
             parts = encode(form.split(value), depth - 1)
             if cls is set or cls is frozenset:  # their order differs from process to process
                 parts.sort(key=Packer().pack)
             return {TAG: form.tag, VALUE: parts}
-        if (tag := self._tags.get(cls)) is None:
+        if tag is None:
             if cls is ReadOnlyRecord or cls is ReadOnlySet:
                 return encode(set(value) if cls is ReadOnlySet else behind(value), depth - 1)
             tag = self.tag(cls)
