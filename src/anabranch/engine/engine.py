@@ -154,8 +154,8 @@ class Engine:
         joins or resumes that run.
         """
         self._bridge.must_be_open()
-        run = await self._bridge.call(self._runs.run(Request(flow, state, id, timeout)))
-        return checked(run, check)
+        request = Request(flow, state, id, timeout, loose=id is None and self._path is None)
+        return checked(await self._bridge.call(self._runs.run(request)), check)
 
     async def start(
         self,

@@ -15,6 +15,7 @@ from anabranch.runtime.execution import Execution
 from anabranch.state.conform import conform
 from anabranch.state.hints import name_of
 from anabranch.state.wire import Wire, same
+from anabranch.state.working import State
 
 CANCEL_PATIENCE = 2.0
 """Seconds that `cancel` waits for a run that is being worked on to clean up and end."""
@@ -25,12 +26,21 @@ _MAX_ID = 200
 class Request:
     """The arguments of `run` or `start`, checked."""
 
-    __slots__ = ("_state", "flow", "given_id", "id", "timeout", "wire")
+    __slots__ = ("_input", "flow", "given_id", "id", "state", "timeout")
 
-    def __init__(self, flow: Flow[Any], state: Any, id: str | None, timeout: Duration | None):
+    def __init__(
+        self,
+        flow: Flow[Any],
+        state: Any,
+        id: str | None,
+        timeout: Duration | None,
+        *,
+        loose: bool = False,
+    ):
+        """A `loose` request is never stored or compared, so its input is only copied."""
         if not isinstance(flow, Flow):
             raise UsageError(f"Expected a Flow to run, got {flow!r:.60}.")
-        self.flow, self._state, self.given_id = flow, state, id is not None
+        self.flow, self._input, self.given_id = flow, state, id is not None
         if id is None:
             # Ids that grow with time keep a store's index compact.
             id = (int(time.time()).to_bytes(4) + os.urandom(6)).hex()
@@ -42,15 +52,18 @@ class Request:
         if timeout is not None and not is_duration(self.timeout):
             raise UsageError(f"timeout must be more than zero seconds, not {timeout!r}.")
         try:
-            self.wire = flow.codec.encode(conform(state, flow.state))
+            codec, state = flow.codec, conform(state, flow.state)
+            self.state = (
+                State.of(codec, codec.copy(state)) if loose else State(codec, codec.encode(state))
+            )
         except ValueRefused as refusal:
             raise UsageError(f"The input does not fit {name_of(flow.state)}: {refusal}") from None
 
     def must_repeat(self, flow: str, wire: Wire) -> None:
         """Running an id again is the same request, or a mistake."""
         # A default that differs each time, such as a new UUID, is no part of what was asked.
-        again = self.flow.codec.encode(conform(self._state, self.flow.state))
-        if flow != self.flow.name or not _equal(wire, self.wire, again):
+        again = self.flow.codec.encode(conform(self._input, self.flow.state))
+        if flow != self.flow.name or not _equal(wire, self.state.wire, again):
             what = f"flow, {flow!r}" if flow != self.flow.name else "input"
             raise UsageError(
                 f"Run {self.id} exists, with another {what}. Resume it, or choose a new id."

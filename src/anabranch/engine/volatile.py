@@ -15,7 +15,6 @@ from anabranch.runtime.events import Event, Narrator
 from anabranch.runtime.execution import Execution
 from anabranch.runtime.host import Host
 from anabranch.runtime.strand import Strand
-from anabranch.state.working import State
 
 KEPT_EVENTS = 10_000
 """How far a reader of events may fall behind before it misses some."""
@@ -30,8 +29,8 @@ class Volatile:
     def _create(self, request: Request) -> Execution:
         flow = request.flow
         execution = self.live[request.id] = Execution(self.host, flow.plan, flow.codec, request.id)
-        execution.root = Strand(execution, State(flow.codec, request.wire))
-        execution.root.origin = request.wire
+        execution.root = Strand(execution, request.state)
+        execution.root.origin = request.state.wire
         return execution
 
     async def run(self, request: Request) -> Run[Any]:

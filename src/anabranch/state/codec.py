@@ -237,7 +237,17 @@ class Codec:
         return record
 
     def copy(self, value: Any) -> Any:
-        return value if type(value) in SCALARS else self.decode(self.encode(value))
+        """What `decode(encode(value))` gives. What holds only scalars is spared that trip."""
+        cls, flat = type(value), SCALARS.issuperset
+        if cls in SCALARS:
+            return value
+        if cls is list or cls is dict:
+            if flat(map(type, value)) and (cls is list or flat(map(type, value.values()))):
+                return value.copy()
+        elif cls in self._tags and (shape := shape_of(cls)):
+            if flat(map(type, (fields := shape.read(value)).values())):
+                return shape.build(fields)
+        return self.decode(self.encode(value))
 
 
 class Untyped(Codec):
