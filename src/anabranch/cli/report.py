@@ -9,9 +9,10 @@ from typing import Any
 from anabranch.authoring.flow import Flow
 from anabranch.cli.output import Line, clip
 from anabranch.cli.session import Session
+from anabranch.engine.answers import declared_waits
 from anabranch.engine.run import Run
 from anabranch.formats.plain import plain
-from anabranch.model.graph import DONE, Wait
+from anabranch.model.graph import DONE
 from anabranch.runtime.failure import Failure
 from anabranch.state import hints
 
@@ -131,12 +132,8 @@ def _questions(session: Session, run: Run[Any]) -> Iterator[Line]:
 
 def _takes(flow: Flow[Any] | None, name: str) -> str | None:
     """What an answer has to be, in words. None if the wait keeps no answer."""
-    kinds = {
-        None if wait.into is None else hints.name_of(hints.hint_at(each.state, wait.into))
-        for each in (flow.definition.family() if flow else ())
-        for wait in each.model.walk()
-        if isinstance(wait, Wait) and wait.id == name
-    }
+    declared = declared_waits(flow).get(name, {}) if flow else {}
+    kinds = {None if hint is None else hints.name_of(hint) for hint in declared.values()}
     kind = kinds.pop() if len(kinds) == 1 else "Any"
     words = {"Any": "JSON or text", "bool": "true or false", "str": "text"}
     return kind and words.get(kind, f"JSON for {kind}")

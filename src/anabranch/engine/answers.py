@@ -1,5 +1,6 @@
 """Finding the wait that an answer is for, checking the answer, and storing it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from anabranch.authoring.flow import Flow
@@ -35,24 +36,26 @@ async def answer(archive: Archive, id: str, wait: str, value: Any) -> None:
     if run.status in ENDS:
         raise UsageError(f"Run {id} has ended ({run.status}), so the answer is too late.")
     flow = archive.needed_flow(run)
+    declared = declared_waits(flow)
     for _ in range(2):  # the wait may open between our look and our write
         if (found := _choose(store.waits(run=id), wait, run)) is not None:
-            if await store.answer(id, found.id, _encode(flow, found.name, found.flow, value)):
+            hints = [h for at, h in declared.get(found.name, {}).items() if at == found.flow]
+            if await store.answer(id, found.id, _encode(flow, found.name, hints, value)):
                 return
             raise UsageError(
                 f"The answer is too late: wait {found.name!r} of run {id} has been answered, "
                 "has timed out or was cancelled."
             )
-        if wait not in _declared(flow):
+        if wait not in declared:
             break
-        if await store.answer_early(id, wait, _encode(flow, wait, None, value)):
+        if await store.answer_early(id, wait, _encode(flow, wait, declared[wait].values(), value)):
             return
-    if wait in _declared(flow):
+    if wait in declared:
         raise UsageError(
             f"Wait {wait!r} of run {id} is not open: it has been answered, has timed out or was "
             "cancelled."
         )
-    names = [*_declared(flow), *(each.key for each in store.waits(run=id) if each.key)]
+    names = [*declared, *(each.key for each in store.waits(run=id) if each.key)]
     raise UsageError(f"Run {id} has no open wait {wait!r}. {suggest(wait, names)}")
 
 
@@ -70,23 +73,24 @@ def _choose(waits: list[StoredWait], wanted: str, run: StoredRun) -> StoredWait 
     return None
 
 
-def _declared(flow: Flow[Any]) -> dict[str, dict[str, Any]]:
-    """The type that each wait takes, by its name and then by the flow that it stands in."""
+def declared_waits(flow: Flow[Any]) -> dict[str, dict[str, Any]]:
+    """The type that each wait takes, by its name and then by the flow that it stands in.
+
+    None for a wait that keeps no answer.
+    """
     declared: dict[str, dict[str, Any]] = {}
     for each in flow.definition.family():
         for wait in each.model.walk():
             if isinstance(wait, Wait):
-                hint = Any if wait.into is None else hint_at(each.state, wait.into)
+                hint = None if wait.into is None else hint_at(each.state, wait.into)
                 declared.setdefault(wait.id, {})[each.model.name] = hint
     return declared
 
 
-def _encode(flow: Flow[Any], name: str, within: str | None, value: Any) -> Wire:
-    hints = _declared(flow).get(name, {})
+def _encode(flow: Flow[Any], name: str, hints: Iterable[Any], value: Any) -> Wire:
     try:
-        for place, hint in hints.items():
-            if within in (None, place):
-                value = conform(value, hint)
+        for hint in hints:
+            value = value if hint is None else conform(value, hint)
         return flow.codec.encode(value)
     except ValueRefused as refusal:
         raise Misfit(f"The answer does not fit wait {name!r}: {refusal}") from None

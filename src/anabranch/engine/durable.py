@@ -18,7 +18,6 @@ from anabranch.runtime import records
 from anabranch.runtime.execution import Execution, Interrupted
 from anabranch.runtime.host import Host
 from anabranch.runtime.replay import Replay
-from anabranch.runtime.strand import Strand
 
 POLL = 0.05
 """Seconds between looks at what other processes have stored, and at timers that are due."""
@@ -72,9 +71,7 @@ class Durable:
                     continue
             if self._closed:
                 raise Interrupted(f"The engine stopped before run {id} could start.")
-            execution = Execution(self.host, flow.plan, flow.codec, id)
-            execution.root = Strand(execution, request.state)
-            execution.root.origin = request.state.wire
+            execution = request.execution(self.host)
             execution.attach(self.store.create(id, flow.stored))
             self._launch(execution, flow, request.timeout)
             if stored or request.given_id:

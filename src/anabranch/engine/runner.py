@@ -12,6 +12,8 @@ from anabranch.model.retry import Duration, seconds
 from anabranch.model.validate import is_duration
 from anabranch.runtime.events import Event
 from anabranch.runtime.execution import Execution
+from anabranch.runtime.host import Host
+from anabranch.runtime.strand import Strand
 from anabranch.state.conform import conform
 from anabranch.state.hints import name_of
 from anabranch.state.wire import Wire, same
@@ -58,6 +60,12 @@ class Request:
             )
         except ValueRefused as refusal:
             raise UsageError(f"The input does not fit {name_of(flow.state)}: {refusal}") from None
+
+    def execution(self, host: Host) -> Execution:
+        execution = Execution(host, self.flow.plan, self.flow.codec, self.id)
+        execution.root = Strand(execution, self.state)
+        execution.root.origin = self.state.wire
+        return execution
 
     def must_repeat(self, flow: str, wire: Wire) -> None:
         """Running an id again is the same request, or a mistake."""

@@ -14,7 +14,6 @@ from anabranch.model.lifecycle import ENDS
 from anabranch.runtime.events import Event, Narrator
 from anabranch.runtime.execution import Execution
 from anabranch.runtime.host import Host
-from anabranch.runtime.strand import Strand
 
 KEPT_EVENTS = 10_000
 """How far a reader of events may fall behind before it misses some."""
@@ -26,13 +25,6 @@ class Volatile:
         self.live: dict[str, Execution] = {}
         self._started: dict[str, VolatileRun] = {}
 
-    def _create(self, request: Request) -> Execution:
-        flow = request.flow
-        execution = self.live[request.id] = Execution(self.host, flow.plan, flow.codec, request.id)
-        execution.root = Strand(execution, request.state)
-        execution.root.origin = request.state.wire
-        return execution
-
     async def run(self, request: Request) -> Run[Any]:
         task = asyncio.current_task(self.host.loop)
         if request.id in self.live:
@@ -40,7 +32,7 @@ class Volatile:
         if task is None or task.cancelling() or request.flow.plan.awaits:
             return await self._run_apart(request)
         # A task of its own would cost more than a short run does.
-        execution = self._create(request)
+        execution = self.live[request.id] = request.execution(self.host)
         execution.caller = task
         try:
             execution.begin(request.timeout)
@@ -53,7 +45,7 @@ class Volatile:
 
     async def _run_apart(self, request: Request) -> Run[Any]:
         """Code that awaits may cancel its own task, as a TaskGroup does, so it gets one."""
-        execution = self._create(request)
+        execution = self.live[request.id] = request.execution(self.host)
         driver = self.host.spawn(self._drive(execution, request.timeout))
         try:
             await asyncio.wait([driver])
@@ -68,7 +60,7 @@ class Volatile:
             execution = self.live[request.id]
             request.must_repeat(execution.plan.name, execution.root.origin)
             return self.find(request.id)
-        execution = self._create(request)
+        execution = self.live[request.id] = request.execution(self.host)
         started = self._started[request.id] = VolatileRun(execution)
         execution.log = started.log
         self.host.spawn(self._drive(execution, request.timeout))

@@ -92,7 +92,7 @@ async def run(strand: Strand, step: Step[Embedded]) -> Step[Any]:
             start = isolated(strand, plan, mapped(codec, strand.working(), placement.inputs))
     child = strand.child(None, start)
     if strand.state.swapped is not None:
-        child.state.swapped = child.state.swapped or frozenset()
+        child.state.mind_swaps()
     terminal = await (_on_new_stack if child.depth > _SHALLOW else run_flow)(child, plan)
     port = terminal.name
     if port not in step.routes:
@@ -101,8 +101,8 @@ async def run(strand: Strand, step: Step[Embedded]) -> Step[Any]:
         port = DONE
     if placement.outputs == _WHOLE:
         strand.state.settled()
-        changes = strand.replace(child.state.settled())
-        return strand.advance(port, changes + strand.state.swap(child.state.swapped or ()))
+        changes = strand.replace(child.state.settled(), child.state.swapped or ())
+        return strand.advance(port, changes)
     values = mapped(codec, child.state.loosen(), placement.outputs)
     replaces = "" in values
     state = values.pop("") if replaces else strand.working()

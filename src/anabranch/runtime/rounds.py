@@ -80,6 +80,11 @@ class Leg(Stretch):
         self.rules = rules_of(parents)
         """What the gathers before it settled must be settled again by each later merge."""
 
+    def finish(self) -> None:
+        """Keep what its strand came to, for the merge."""
+        state = self.strand.state
+        self.end, self.swapped = state.settled(), state.swapped or ()
+
     def within(self) -> list[Fork]:
         """The forks whose gather it has yet to pass, outermost first."""
         return [fork for fork, branch in self.forks.values() if branch in fork.ranks]

@@ -145,7 +145,7 @@ class _Round:
     def _place(self, leg: Leg, first: Step[Any], wire: Wire) -> None:
         leg.strand = child = self.strand.child(leg.key, State(self.run.codec, wire))
         child.is_branch = True
-        child.state.swapped = child.state.swapped or frozenset()
+        child.state.mind_swaps()
         child.opened = child.opened or self.run.now()
         child.enter(Body(self.graph, first))
         leg.start = child.origin
@@ -162,8 +162,8 @@ class _Round:
             leg.failure, leg.took = self.strand.revive(stored[0]), stored[1]
             self.ended.append(leg)
         elif child.step.graph is not self.graph or child.step.rejoins:
-            leg.took, leg.end = max(0.0, child.moved - child.opened), child.state.wire
-            leg.swapped = child.state.swapped or ()
+            leg.took = max(0.0, child.moved - child.opened)
+            leg.finish()
             self.ended.append(leg)
         else:
             self.crew.spawn(self._walk, leg)
@@ -173,7 +173,7 @@ class _Round:
         limits = [(f.deadline, f.split.timeout) for f in leg.within() if f.deadline is not None]
         try:
             await walk_until(child, *min(limits, default=(None, None)))
-            leg.end, leg.swapped = child.state.settled(), child.state.swapped or ()
+            leg.finish()
         except Parked:
             self.crew.park(child)
             return
@@ -369,7 +369,7 @@ class _Round:
             if failure is not None and port not in step.routes:
                 raise failure
             self._doom()
-            changes = strand.replace(wire) + strand.state.swap(swaps(parents))
+            changes = strand.replace(wire, swaps(parents))
             self.onward = strand.advance(port, changes, step.routes[port], failure)
             return
         leg = meeting.successor(parents)
@@ -418,7 +418,7 @@ class _Round:
             rules = declared_rules(self.step.plan.steps[gather]) | rules
         wire = merge(self.run.codec, self.base, onward, rules)
         self._doom()
-        changes = self.strand.replace(wire) + self.strand.state.swap(swaps(onward))
+        changes = self.strand.replace(wire, swaps(onward))
         return self.strand.advance(DONE, changes, exits[0].strand.step)
 
 

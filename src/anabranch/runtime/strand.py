@@ -7,7 +7,7 @@ finds its progress in its strand's notes, and its children by their place in it.
 
 import asyncio
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from anabranch.runtime import records
 from anabranch.runtime.failure import Crashed, Failure, Stopped
 from anabranch.runtime.step import Body, Step
 from anabranch.state import paths
-from anabranch.state.changes import ABSENT, SET, Change, diff, rebase
+from anabranch.state.changes import ABSENT, SET, Change, Path, diff, rebase
 from anabranch.state.wire import Wire
 from anabranch.state.working import State
 
@@ -289,10 +289,11 @@ class Strand:
         self.state.reset(self.mark)
         self.log(records.REWIND)
 
-    def replace(self, wire: Wire) -> list[Change]:
+    def replace(self, wire: Wire, swapped: Iterable[Path] = ()) -> list[Change]:
+        """Take a state that other strands made, and note what they replaced in it."""
         changes = diff(self.state.wire, wire) if self.run.journal is not None else []
         self.state.reset(wire)
-        return changes
+        return changes + self.state.swap(swapped)
 
     def advance(
         self, port: str, changes: Sequence[Change] = (), to: Step[Any] | None = None,

@@ -182,6 +182,10 @@ class State:
         self._seen[name] = value
         return changes
 
+    def mind_swaps(self) -> None:
+        """Start keeping `swapped`, or go on from what a journal has put there."""
+        self.swapped = self.swapped or frozenset()
+
     def swap(self, paths: Iterable[Path]) -> list[Change]:
         """Add to `swapped`, and return what the journal needs to do so again."""
         if self.swapped is None:
