@@ -1,6 +1,6 @@
 """A placement that holds one node."""
 
-from collections.abc import Sized
+from collections.abc import Awaitable, Sized
 from functools import partial
 from typing import Any
 
@@ -13,11 +13,11 @@ from anabranch.runtime.strand import Strand
 from anabranch.state.records import shape_of, unknown_field
 
 
-async def run(strand: Strand, step: Step[Single]) -> Step[Any]:
+def run(strand: Strand, step: Step[Single]) -> Awaitable[Step[Any]]:
     retry = step.placement.retry
     if retry is None:
-        return await _once(strand, step)
-    return await retrying(strand, retry, partial(_once, strand, step))
+        return _once(strand, step)
+    return retrying(strand, retry, partial(_once, strand, step))
 
 
 async def _once(strand: Strand, step: Step[Single]) -> Step[Any]:

@@ -31,6 +31,8 @@ def diff(old: Wire, new: Wire, path: Path = ()) -> list[Change]:
         return []
     kind = type(old)
     if kind is type(new):
+        if kind is int or kind is str:  # most changes, and exact under ==
+            return [] if old == new else [(SET, path, new)]
         if kind is list:
             return _diff_lists(old, new, path)
         if kind is dict and _comparable(old, new):

@@ -104,7 +104,8 @@ class SqliteJournal:
 
     def _pack(self, wire: Wire) -> bytes:
         packed = self._store.packer.pack(wire)
-        self._blobs += self._store.packer.take()
+        if self._store.packer.blobs:
+            self._blobs += self._store.packer.take()
         return packed
 
     def set_status(
@@ -145,7 +146,9 @@ class SqliteJournal:
             self._data = b""
             self.fail(self._explain(error))
         self._batch, self._content = self._statements, self._blobs
-        self.size = len(self._data) + sum([blob.size for blob in self._content])
+        self.size = len(self._data)
+        for blob in self._content:
+            self.size += blob.size
         self._records, self._statements, self._blobs = [], [], []
         self._current, self._next, self._queued, self._flying = self._next, None, False, True
 
