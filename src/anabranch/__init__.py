@@ -28,6 +28,7 @@ from anabranch.runtime.context import Context
 from anabranch.runtime.events import Event
 from anabranch.runtime.failure import Failure
 from anabranch.state.blob import Blob
+from anabranch.state.secret import Secret
 
 __all__ = [
     "AnabranchError",
@@ -57,6 +58,7 @@ __all__ = [
     "Run",
     "RunError",
     "Scatter",
+    "Secret",
     "Sleep",
     "Split",
     "Step",

@@ -14,6 +14,7 @@ from zoneinfo import ZoneInfo
 from msgspec import UNSET, UnsetType
 
 from anabranch.model.errors import ValueRefused
+from anabranch.state.secret import Secret
 
 
 class Form(NamedTuple):
@@ -75,6 +76,7 @@ FORMS: dict[type, Form] = {
     range: Form("range", lambda r: [r.start, r.stop, r.step], lambda parts: range(*parts)),
     Decimal: Form("Decimal", str, Decimal),
     Fraction: Form("Fraction", lambda f: [f.numerator, f.denominator], lambda p: Fraction(*p)),
+    Secret: Form("Secret", lambda secret: secret.name, Secret),
     UUID: Form("UUID", str, UUID),
     type(Path()): Form("Path", str, Path),
     PurePosixPath: Form("PurePosixPath", str, PurePosixPath),
