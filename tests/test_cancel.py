@@ -25,7 +25,7 @@ from anabranch import (
     node,
 )
 from anabranch.stores import inbox
-from anabranch.stores.schema import connect
+from anabranch.stores.location import connect
 
 CANCEL = """
 import sys

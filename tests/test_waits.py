@@ -13,7 +13,7 @@ from anabranch import Engine, Flow, Retry, RunError, Scatter, Split, Try, UsageE
 from anabranch.runtime.execution import Execution
 from anabranch.state.wire import Packer
 from anabranch.stores import inbox
-from anabranch.stores.schema import connect
+from anabranch.stores.location import connect
 from anabranch.stores.writer import Writer
 
 

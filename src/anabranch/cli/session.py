@@ -16,7 +16,7 @@ from anabranch.contracts.store import StoredRun
 from anabranch.engine.engine import Engine, default_store
 from anabranch.engine.run import Run
 from anabranch.model.errors import StoreError
-from anabranch.stores.sqlite import locate
+from anabranch.stores.location import locate
 
 
 class Session:

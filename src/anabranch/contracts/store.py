@@ -1,7 +1,7 @@
 """Where runs are kept."""
 
 from asyncio import Future
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from anabranch.model.lifecycle import Status
@@ -51,6 +51,33 @@ class StoredWait(NamedTuple):
     """It is part of a clean-up, so it stays open when the run is cancelled."""
 
 
+class Snapshot(NamedTuple):
+    """What the first `length` records of a journal fold to. It only ever saves time."""
+
+    length: int
+    size: int
+    tree: Wire
+
+
+class Transaction(NamedTuple):
+    """What one step did to the key-value store. It stands only if what the step read still does."""
+
+    read: dict[tuple[str, str], bytes | None]
+    """By namespace and key, the version that `Store.entry` gave."""
+    listed: dict[str, list[str]]
+    writes: dict[tuple[str, str], Wire]
+    """`ABSENT` deletes."""
+    additions: dict[tuple[str, str], Wire]
+    """Numbers or lists, to add to whatever is there."""
+
+
+class Renamed(NamedTuple):
+    flow: str
+    wait: str
+    new_flow: str
+    new_wait: str
+
+
 class Recipient(Protocol):
     """The execution that a journal belongs to."""
 
@@ -74,11 +101,20 @@ class Journal(Protocol):
     """How many records there are, stored or not."""
     stored: int
     owned: bool
+    orphaned: bool
+    """The run's last owner died while it was running it."""
 
     def attach(self, recipient: Recipient) -> None:
         """The inbox is delivered at once."""
 
     def log(self, record: Record) -> None: ...
+
+    def log_if(self, transaction: Transaction, record: Record) -> Future[str | Exception | None]:
+        """Store both or neither.
+
+        The future gives None for both; or else a namespace in which a read is out of date, or
+        why an addition is impossible.
+        """
 
     def pending(self) -> Future[None] | None:
         """None if all is stored. Otherwise a future that ends once it is, or cannot be."""
@@ -93,6 +129,15 @@ class Journal(Protocol):
 
     def park(self, wake: float | None, *, release: bool) -> None:
         """The run stays ours, whatever `release` says, if something came into its inbox."""
+
+    def set_wake(self, wake: float) -> None:
+        """When a timer is due, should this process no longer be there to fire it."""
+
+    def set_flow(self, flow: StoredFlow, waits: Iterable[Renamed]) -> None:
+        """The run goes on with another version of its flow."""
+
+    def enqueue(self, id: str, flow: StoredFlow, records: Sequence[Record]) -> None:
+        """Like `Store.enqueue`, in the same transaction as what was last logged."""
 
     def open_wait(self, wait: StoredWait) -> None: ...
 
@@ -113,6 +158,9 @@ class Store(Protocol):
 
     def create(self, id: str, flow: StoredFlow) -> Journal:
         """A new run, stored with its first commit. That fails with `Taken` if the id is in use."""
+
+    async def enqueue(self, id: str, flow: StoredFlow, records: Sequence[Record]) -> bool:
+        """Add a pending run that is due at once, unless the id is in use."""
 
     async def claim(self, run: StoredRun) -> Journal | None:
         """Take the run over, unless it has moved on since, or its owner is alive.
@@ -139,7 +187,8 @@ class Store(Protocol):
     ) -> list[StoredRun]:  # fmt: skip
         """Newest first."""
 
-    def due(self, now: float, flows: Collection[str]) -> list[StoredRun]: ...
+    def due(self, now: float, flows: Collection[str]) -> list[StoredRun]:
+        """Those that have something to do, and no live owner."""
 
     def is_free(self, run: StoredRun) -> bool:
         """Whether it has no owner, or a dead one."""
@@ -150,6 +199,23 @@ class Store(Protocol):
         """Those that are open, and not past their deadline."""
 
     def records(self, run: str, start: int = 0) -> Iterator[Record]: ...
+
+    def journal_size(self, run: str, start: int) -> int:
+        """The bytes that the records from this one on take up."""
+
+    def snapshot(self, run: str) -> Snapshot | None: ...
+
+    def keep_snapshot(self, run: str, length: int, packed: bytes) -> None:
+        """Replace an older one, soon. No harm is done if that fails."""
+
+    def entry(self, namespace: str, key: str) -> tuple[bytes | None, Wire]:
+        """The version and the value of a key; None and `ABSENT` if it has none."""
+
+    def keys(self, namespace: str) -> list[str]:
+        """In sorted order."""
+
+    async def apply(self, transaction: Transaction) -> None:
+        """Write to the key-value store from outside a run."""
 
 
 class Taken(Exception):

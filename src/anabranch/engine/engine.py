@@ -25,7 +25,8 @@ from anabranch.model.lifecycle import Status
 from anabranch.model.retry import Duration
 from anabranch.runtime.events import Event
 from anabranch.runtime.host import Host
-from anabranch.stores.sqlite import SqliteStore, locate
+from anabranch.stores.location import Memory, locate
+from anabranch.stores.sqlite import SqliteStore
 
 _DEFAULT: Any = object()
 _CLOSE_PATIENCE = 1.0
@@ -50,16 +51,15 @@ class Engine:
 
     def __init__(
         self,
-        store: str | os.PathLike[str] | None = _DEFAULT,
+        store: str | os.PathLike[str] | Memory | None = _DEFAULT,
         *,
         flows: Iterable[Flow[Any]] = (),
         deps: Any = None,
         clock: Clock | None = None,
         timers: bool = True,
     ) -> None:
-        self._path = (
-            None if store is None else locate(default_store() if store is _DEFAULT else store)
-        )
+        store = default_store() if store is _DEFAULT else store
+        self._path = store if store is None or isinstance(store, Memory) else locate(store)
         self._flows, self._deps, self._timers = list(flows), deps, timers
         for flow in self._flows:
             if not isinstance(flow, Flow):

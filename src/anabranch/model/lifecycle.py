@@ -6,6 +6,8 @@ Status = Literal["pending", "running", "parked", "completed", "failed", "cancell
 
 ENDS: frozenset[Status] = frozenset({"completed", "failed", "cancelled", "timed_out"})
 
+UNFINISHED: tuple[Status, ...] = ("pending", "running", "parked")
+
 # An end has no way out: resuming starts a new attempt, at "pending".
 MOVES: dict[Status, frozenset[Status]] = {
     "pending": frozenset({"running"}),

@@ -6,6 +6,7 @@ from itertools import compress, count
 from operator import is_not
 from typing import Any
 
+from anabranch.model.errors import ValueRefused
 from anabranch.state.wire import TAG, VALUE, Bulk, Packer, Wire, same, text
 
 Path = tuple[Any, ...]
@@ -171,8 +172,7 @@ def apply(wire: Wire, changes: Iterable[Change]) -> Wire:
             items = own(holder, key)
             items[arguments[0]] = apply(items[arguments[0]], arguments[1])
         else:
-            tail = arguments[0]
-            holder[key] = Bulk(holder[key].value + (tail.value if type(tail) is Bulk else tail))
+            holder[key] = holder[key].extended(arguments[0])
     return top[0]
 
 
@@ -185,6 +185,17 @@ def rebase(wire: Wire, before: Wire, after: Wire) -> Wire:
             fits = operation == DROP or (operation == APPEND and type(at(wire, path)) is list)
             fitting.append(change if fits else (SET, path, at(after, path)))
     return apply(wire, fitting)
+
+
+def added(wire: Wire, amount: Wire) -> Wire:
+    """The sum of two numbers or of two lists. `wire` may be absent."""
+    kinds = {type(amount)} if wire is ABSENT else {type(wire), type(amount)}
+    if kinds != {list} and not kinds <= {int, float}:
+        raise ValueRefused("only an int or a float can be added to a number, and a list to a list.")
+    total = amount if wire is ABSENT else wire + amount
+    if type(total) is int and total.bit_length() > 63:
+        raise ValueRefused("the sum needs more than 64 bits. Read the key and set it instead.")
+    return total
 
 
 def at(wire: Wire, path: Iterable[Any]) -> Wire:

@@ -24,21 +24,34 @@ UNSET = b"?"
 BULK = 1024
 """From this length on, text and bytes are stored by hash."""
 
-_BLOB, _BYTES, _TEXT = range(3)
+_BLOB, _BYTES, _TEXT, _INLINE_BYTES, _INLINE_TEXT = range(5)
 
 
 class Bulk:
     """Long text or bytes, or text that is not valid Unicode. It is loaded when first used."""
 
-    __slots__ = ("_blob", "_value", "is_text")
+    __slots__ = ("_blob", "_parts", "_value", "is_text")
 
     def __init__(self, value: str | bytes | None, blob: Blob | None = None, is_text: bool = False):
         self._value, self._blob = value, blob
         self.is_text = is_text or isinstance(value, str)
+        self._parts: tuple[Bulk, Wire] | None = None
+
+    def extended(self, tail: Wire) -> "Bulk":
+        """With a tail. They are joined when first used, or a journal of appends would be slow."""
+        whole = Bulk(None, None, self.is_text)
+        whole._parts = (self, tail)
+        return whole
 
     @property
     def value(self) -> Any:
-        if self._value is None:
+        if self._parts is not None:
+            head, tails = self, []
+            while head._parts is not None:
+                head, tail = head._parts
+                tails.append(tail.value if type(tail) is Bulk else tail)
+            self._value, self._parts = head.value[:0].join([head.value, *tails[::-1]]), None
+        elif self._value is None:
             content = self.blob().content
             self._value = content.decode(errors="surrogatepass") if self.is_text else content
         return self._value
@@ -106,10 +119,21 @@ class Packer:
         return blobs
 
 
+class SnapshotPacker(Packer):
+    """Refers only to what a store holds already, so that a dropped snapshot leaves nothing."""
+
+    def _refer(self, value: Blob | Bulk) -> Ext:
+        if isinstance(value, Blob) or value._blob is not None:
+            return super()._refer(value)
+        return Ext(_INLINE_TEXT if value.is_text else _INLINE_BYTES, value.blob().content)
+
+
 def unpacker(fetch: Callable[[str, int], bytes]) -> Callable[[bytes], Wire]:
     """The reverse of `Packer.pack`. `fetch` gives a part of the content with a hash."""
 
     def resolve(code: int, data: memoryview) -> Blob | Bulk:
+        if code >= _INLINE_BYTES:
+            return Bulk(str(data, errors="surrogatepass") if code == _INLINE_TEXT else bytes(data))
         digest, size, *about = msgspec.msgpack.decode(data)
         sha256 = digest.hex()
         name, media_type = about or (b"", None)

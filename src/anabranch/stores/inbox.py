@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from anabranch.model.errors import StoreError
 from anabranch.state.blob import Blob
-from anabranch.stores.journal import write_blobs
+from anabranch.stores.blobs import write_blobs
 from anabranch.stores.schema import ANSWERABLE
 
 if TYPE_CHECKING:
     from anabranch.stores.sqlite import SqliteStore
 
-_UNFINISHED = "SELECT number FROM runs WHERE id = ? AND status IN ('running', 'parked')"
+_UNFINISHED = "SELECT number FROM runs WHERE id = ? AND status IN ('pending', 'running', 'parked')"
 _NOTIFY = "UPDATE runs SET mail = 1, wake = iif(status = 'parked', 0, wake) WHERE number = ?"
 _RELEASE = "UPDATE runs SET owner = NULL, wake = coalesce(?, wake) WHERE number = ? AND owner = ?"
 

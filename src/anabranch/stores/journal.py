@@ -2,19 +2,33 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from anabranch.contracts.store import FENCE, Recipient, Record, StoredFlow, StoredWait, Taken
+import msgspec
+
+from anabranch.contracts.store import (
+    FENCE,
+    Recipient,
+    Record,
+    Renamed,
+    StoredFlow,
+    StoredWait,
+    Taken,
+    Transaction,
+)
 from anabranch.model.errors import StoreError
 from anabranch.model.lifecycle import ENDS, Status
 from anabranch.state.blob import Blob
 from anabranch.state.wire import Wire
+from anabranch.stores import entries
+from anabranch.stores.blobs import write_blobs
+from anabranch.stores.runs import ADD_FLOW, APPEND, Enqueuing
+from anabranch.stores.schema import SPAN
 
 if TYPE_CHECKING:
     from anabranch.stores.sqlite import SqliteStore
 
-APPEND = "INSERT INTO journal VALUES (?, ?, ?, ?)"
 _PLACE_TAKEN = (sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY, sqlite3.SQLITE_CONSTRAINT_UNIQUE)
 _STATUS = (
     "UPDATE runs SET status = ?2, attempt = ?3, outcome = ?4, error = ?5, updated = ?6,"
@@ -37,6 +51,21 @@ _TAKE_EARLY = (
     f"UPDATE runs SET mail = 1 WHERE number = ?1 AND EXISTS {_EARLY}",
     "DELETE FROM waits WHERE run = ?1 AND id = 'early ' || ?3",
 )
+_RENAME = (
+    "UPDATE waits SET flow = ?4, name = ?5 WHERE run = ?1 AND flow = ?2 AND name = ?3",
+    "UPDATE OR IGNORE waits SET id = 'early ' || ?5, name = ?5"
+    " WHERE run = ?1 AND id = 'early ' || ?3",
+)
+
+
+class _Condition:
+    """A record of a batch that gives way to a fence unless its transaction stands."""
+
+    obstacle: str | Exception | None = None
+
+    def __init__(self, index: int, transaction: Transaction) -> None:
+        self.index, self.transaction = index, transaction
+        self.outcome: asyncio.Future[str | Exception | None] = asyncio.Future()
 
 
 class SqliteJournal:
@@ -44,12 +73,14 @@ class SqliteJournal:
 
     number = 0
     owned = True
-    was_parked = False
+    was_parked = orphaned = False
     size = 0
     _recipient: Recipient | None = None
     _inbox: tuple[bool, dict[str, Wire]] | None = None
     _error: Exception | None = None
     _queued = _flying = False
+    _conditions: Sequence[_Condition] = ()
+    _deciding: Sequence[_Condition] = ()
     _next: asyncio.Future[None] | None = None
     _current: asyncio.Future[None] | None = None
 
@@ -88,6 +119,14 @@ class SqliteJournal:
             self._queued = True
             self._store.writer.submit(self)
 
+    def log_if(
+        self, transaction: Transaction, record: Record
+    ) -> asyncio.Future[str | Exception | None]:
+        condition = _Condition(len(self._records), transaction)
+        self._conditions = [*self._conditions, condition]
+        self.log(record)
+        return condition.outcome
+
     def pending(self) -> asyncio.Future[None] | None:
         if self._queued:
             if self._next is None:
@@ -98,6 +137,7 @@ class SqliteJournal:
         return self._current
 
     def _execute(self, *statement: Any) -> None:
+        """SQL and its values after the run's number, or else a function of the connection."""
         if not self._records:
             self.log(FENCE)  # it is the record's place that refuses a former owner
         self._statements.append(statement)
@@ -118,6 +158,23 @@ class SqliteJournal:
 
     def park(self, wake: float | None, *, release: bool) -> None:
         self._execute(_PARK, wake, self._store.now(), None if release else self._store.owner.id)
+
+    def set_wake(self, wake: float) -> None:
+        self._execute("UPDATE runs SET wake = ?2 WHERE number = ?1", wake)
+
+    def set_flow(self, flow: StoredFlow, waits: Iterable[Renamed]) -> None:
+        self._execute(lambda db: db.execute(ADD_FLOW, flow))
+        self._execute("UPDATE runs SET digest = ?2 WHERE number = ?1", flow.digest)
+        # By way of a name that no wait has, since two waits may have swapped theirs.
+        aside = [(each, f"\n{each.wait}") for each in waits]
+        steps = [each._replace(new_wait=name) for each, name in aside]
+        steps += [each._replace(flow=each.new_flow, wait=name) for each, name in aside]
+        for step in steps:
+            for statement in _RENAME:
+                self._execute(statement, *step)
+
+    def enqueue(self, id: str, flow: StoredFlow, records: Sequence[Record]) -> None:
+        self._execute(Enqueuing(id, flow, records, self._store.now()))
 
     def open_wait(self, wait: StoredWait) -> None:
         ask = self._pack(wait.ask)
@@ -146,6 +203,8 @@ class SqliteJournal:
             self._data = b""
             self.fail(self._explain(error))
         self._batch, self._content = self._statements, self._blobs
+        if self._conditions:
+            self._deciding, self._conditions = self._conditions, ()
         self.size = len(self._data)
         for blob in self._content:
             self.size += blob.size
@@ -158,13 +217,25 @@ class SqliteJournal:
             return
         if self._new is not None:
             self.number = self._store.insert(db, self, self._new)
-        db.execute(APPEND, (self.number, self.stored, self._count, self._data))
+        data = self._decide(db) if self._deciding else self._data
+        db.execute(APPEND, (self.number * SPAN + self.stored, self._count, data))
         for statement, *values in self._batch:
+            if callable(statement):
+                statement(db)
+                continue
             changed = db.execute(statement, (self.number, *values)).rowcount
             if statement is _STATUS or statement is _PARK:
                 self._released = bool(changed) and values[-1] is None
         if self._content:
             write_blobs(db, self.number, self._content)
+
+    def _decide(self, db: sqlite3.Connection) -> bytes:
+        records = msgspec.msgpack.decode(self._data, type=list[msgspec.Raw])
+        for each in self._deciding:
+            each.obstacle = entries.apply(db, each.transaction, self._store.unpack)
+            if each.obstacle is not None:
+                records[each.index] = msgspec.Raw(msgspec.msgpack.encode(FENCE))
+        return msgspec.msgpack.encode(records)
 
     def finish(self, error: Exception | None) -> None:
         waiting, self._current, self._flying = self._current, None, False
@@ -181,6 +252,11 @@ class SqliteJournal:
                 self._store.forget(self)
             if self._recipient is not None:
                 self._recipient.committed()
+        if self._deciding:
+            for each in self._deciding:
+                if not each.outcome.done():
+                    each.outcome.set_result(each.obstacle)
+            self._deciding = ()
         if waiting is not None and not waiting.done():
             waiting.set_result(None)
 
@@ -193,11 +269,3 @@ class SqliteJournal:
         if self._new is not None:
             return Taken()
         return StoreError(f"Another process has taken over run {self.id}, and carries it on.")
-
-
-def write_blobs(db: sqlite3.Connection, run: int, blobs: Iterable[Blob]) -> None:
-    for sha256, blob in {blob.sha256: blob for blob in blobs}.items():
-        db.execute("INSERT OR IGNORE INTO holds VALUES (?, ?)", (run, sha256))
-        if not db.execute("SELECT 1 FROM blobs WHERE sha256 = ?", (sha256,)).fetchone():
-            parts = ((sha256, part, content) for part, content in enumerate(blob.chunks()))
-            db.executemany("INSERT INTO blobs VALUES (?, ?, ?)", parts)

@@ -7,9 +7,8 @@ import threading
 import time
 from contextlib import closing, suppress
 from functools import cache
-from pathlib import Path
 
-from anabranch.stores.schema import connect
+from anabranch.stores.location import Location, connect
 
 LEASE = 30.0
 """Seconds after which a silent owner counts as dead, even if its process is still there."""
@@ -18,7 +17,7 @@ LEASE = 30.0
 class Owner:
     """One open store, as the owner of runs."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self.id = os.urandom(6).hex()
         self._path = path
         self._closed = threading.Event()

@@ -4,15 +4,17 @@ import sqlite3
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import Any
 
 from msgspec import DecodeError
 
-from anabranch.contracts.store import Record, StoredFlow, StoredRun, StoredWait
+from anabranch.contracts.store import Record, Snapshot, StoredFlow, StoredRun, StoredWait
 from anabranch.model.errors import StoreError
+from anabranch.state.changes import ABSENT
 from anabranch.state.wire import Wire, unpacker
-from anabranch.stores.schema import ANSWERABLE, connect
+from anabranch.stores import entries
+from anabranch.stores.location import Location, connect
+from anabranch.stores.schema import ANSWERABLE, SPAN
 
 NUMBER = "(SELECT number FROM runs WHERE id = ?)"
 _RUN = f"SELECT {', '.join(StoredRun._fields)} FROM runs"
@@ -23,7 +25,7 @@ class SqliteReader:
 
     _reader: sqlite3.Connection | None = None
 
-    def __init__(self, path: Path, now: Callable[[], float]) -> None:
+    def __init__(self, path: Location, now: Callable[[], float]) -> None:
         self.path, self.now = path, now
         self._unpack = unpacker(self._part)
         self._lock = threading.RLock()
@@ -78,8 +80,10 @@ class SqliteReader:
         values = [value for each in filters.values() for value in each]
         return self._runs(f"{where} ORDER BY number DESC LIMIT ?", *values, limit)
 
-    def due(self, now: float, flows: Collection[str]) -> list[StoredRun]:
-        return self._runs(f"wake <= ? AND flow IN ({_marks(flows)}) ORDER BY wake", now, *flows)
+    def _due(self, now: float, flows: Collection[str], busy: Collection[str]) -> list[StoredRun]:
+        free = f"(owner IS NULL OR owner NOT IN ({_marks(busy)}))"
+        condition = f"wake <= ? AND flow IN ({_marks(flows)}) AND {free} ORDER BY wake"
+        return self._runs(condition, now, *flows, *busy)
 
     def flow(self, digest: str) -> StoredFlow:
         return StoredFlow(*self._read("SELECT * FROM flows WHERE digest = ?", digest)[0])
@@ -96,14 +100,13 @@ class SqliteReader:
 
     def records(self, run: str, start: int = 0) -> Iterator[Record]:
         query = (
-            "SELECT first, records FROM journal WHERE run = ?1 AND first >="
-            " (SELECT max(first) FROM journal WHERE run = ?1 AND first <= ?2)"
-            " ORDER BY first LIMIT ?3"
+            f"SELECT place - ?1, records FROM journal WHERE place < ?1 + {SPAN} AND place >="
+            " (SELECT max(place) FROM journal WHERE place BETWEEN ?1 AND ?1 + ?2)"
+            " ORDER BY place LIMIT ?3"
         )
-        [(number,)] = self._read(f"SELECT {NUMBER}", run)
-        page = 2
+        base, page = self._base(run), 16
         while True:
-            rows = self._read(query, number, start, page)
+            rows = self._read(query, base, start, page)
             for first, data in rows:
                 records = self.unpack(data)[start - first :]
                 start += len(records)
@@ -111,6 +114,29 @@ class SqliteReader:
             if len(rows) < page:
                 return
             page = min(page * 8, 1024)
+
+    def _base(self, run: str) -> int:
+        """The place of its first record."""
+        [(number,)] = self._read(f"SELECT {NUMBER}", run)
+        if number is None:
+            raise StoreError(f"Run {run} is no longer in the store {self.path}.")
+        return int(number * SPAN)
+
+    def journal_size(self, run: str, start: int) -> int:
+        query = "SELECT total(length(records)) FROM journal WHERE place >= ? AND place < ?"
+        base = self._base(run)
+        return int(self._read(query, base + start, base + SPAN)[0][0])
+
+    def snapshot(self, run: str) -> Snapshot | None:
+        rows = self._read(f"SELECT length, tree FROM snapshots WHERE run = {NUMBER}", run)
+        return next((Snapshot(length, len(data), self.unpack(data)) for length, data in rows), None)
+
+    def entry(self, namespace: str, key: str) -> tuple[bytes | None, Wire]:
+        rows = self._read(entries.VALUE, namespace, key)
+        return (rows[0][0], self.unpack(rows[0][0])) if rows else (None, ABSENT)
+
+    def keys(self, namespace: str) -> list[str]:
+        return [key for (key,) in self._read(entries.KEYS, namespace)]
 
     def _part(self, sha256: str, part: int) -> bytes:
         rows = self._read("SELECT content FROM blobs WHERE sha256 = ? AND part = ?", sha256, part)

@@ -5,11 +5,12 @@ import time
 from pathlib import Path
 
 from anabranch.model.errors import StoreError
+from anabranch.stores.location import PATIENCE, Location, connect
 
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"AnBr")
-PATIENCE = 60
-"""Seconds to wait for another process's write to end."""
+SPAN = 1 << 32
+"""A journal row's place is its run's number times this, plus the index of its first record."""
 
 _TABLES = """
 CREATE TABLE flows (
@@ -27,10 +28,13 @@ CREATE INDEX runs_due ON runs (wake) WHERE wake IS NOT NULL;
 CREATE INDEX runs_mail ON runs (owner) WHERE mail;
 -- One row holds the records of one run in one commit. Its key is what refuses a former
 -- owner's writes: whoever takes a run over fills the place that the old owner would use next.
-CREATE TABLE journal (
-    run INTEGER, first INTEGER, count INTEGER NOT NULL, records BLOB NOT NULL,
-    PRIMARY KEY (run, first)
-) WITHOUT ROWID;
+-- It is a rowid, since any other key would give each row of over 1 KB a page of its own.
+CREATE TABLE journal (place INTEGER PRIMARY KEY, count INTEGER NOT NULL, records BLOB NOT NULL);
+CREATE TABLE snapshots (run INTEGER PRIMARY KEY, length INTEGER NOT NULL, tree BLOB NOT NULL);
+CREATE TABLE entries (
+    number INTEGER PRIMARY KEY, namespace TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL,
+    UNIQUE (namespace, key)
+);
 CREATE TABLE waits (
     run INTEGER NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, flow TEXT, key TEXT, ask BLOB,
     expires REAL, shielded INTEGER, answer BLOB,
@@ -40,7 +44,8 @@ CREATE TABLE waits (
 CREATE INDEX waits_key ON waits (key) WHERE state = 'open' AND key IS NOT NULL;
 CREATE INDEX waits_answered ON waits (run) WHERE state = 'answered';
 CREATE TABLE blobs (sha256 TEXT, part INTEGER, content BLOB NOT NULL, PRIMARY KEY (sha256, part));
-CREATE TABLE holds (run INTEGER, sha256 TEXT, PRIMARY KEY (run, sha256)) WITHOUT ROWID;
+-- A holder is the number of a run, or that of an entry made negative.
+CREATE TABLE holds (holder INTEGER, sha256 TEXT, PRIMARY KEY (holder, sha256)) WITHOUT ROWID;
 CREATE TABLE owners (
     id TEXT PRIMARY KEY, machine TEXT NOT NULL, pid INTEGER NOT NULL, lease REAL NOT NULL
 ) WITHOUT ROWID
@@ -53,20 +58,14 @@ ANSWERABLE = (
 """Whether a wait, joined with its run, takes an answer at a given time."""
 
 
-def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:
-    uri = f"{path.as_uri()}?mode={'rwc' if create else 'rw'}"
-    return sqlite3.connect(
-        uri, timeout=PATIENCE, isolation_level=None, check_same_thread=False, uri=True
-    )
-
-
-def open_for_writing(path: Path) -> sqlite3.Connection:
+def open_for_writing(path: Location) -> sqlite3.Connection:
     """Make the store if the file is new or empty. Any other file that is not ours is left alone."""
     db = None
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_file() and path.stat().st_size == 1:  # SQLite would take it for empty
-            raise _not_ours(path)
+        if isinstance(path, Path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if path.is_file() and path.stat().st_size == 1:  # SQLite would take it for empty
+                raise _not_ours(path)
         db = connect(path, create=True)
         new = _is_new(db, path)
         db.execute("PRAGMA synchronous = FULL")
@@ -91,7 +90,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
     return db
 
 
-def _is_new(db: sqlite3.Connection, path: Path) -> bool:
+def _is_new(db: sqlite3.Connection, path: Location) -> bool:
     application, version, tables = db.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
@@ -105,10 +104,15 @@ def _is_new(db: sqlite3.Connection, path: Path) -> bool:
             f"The store {path} has format {version}, and this version of Anabranch reads up to "
             f"{FORMAT}. Upgrade Anabranch. The store was left as it is."
         )
+    if version < FORMAT:
+        raise StoreError(
+            f"The store {path} has format {version}, which no release of Anabranch has had. "
+            "Delete it, or name another file."
+        )
     return False
 
 
-def _not_ours(path: Path) -> StoreError:
+def _not_ours(path: Location) -> StoreError:
     return StoreError(
         f"{path} is not an Anabranch store, and was left as it is. Name another file."
     )

@@ -1,44 +1,31 @@
 """A store in one SQLite file, which any number of processes on one machine can share."""
 
 import asyncio
-import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar
 
-from anabranch.contracts.store import FENCE, StoredFlow, StoredRun
+from anabranch.contracts.store import FENCE, Record, StoredFlow, StoredRun, Transaction
 from anabranch.model.errors import StoreError
 from anabranch.model.lifecycle import ENDS
 from anabranch.runtime.threads import Threads
 from anabranch.state.wire import Packer, Wire
-from anabranch.stores import inbox
-from anabranch.stores.journal import APPEND, SqliteJournal
+from anabranch.stores import entries, inbox, runs
+from anabranch.stores.journal import SqliteJournal
+from anabranch.stores.location import Location, Presence, connect
 from anabranch.stores.owner import Owner, is_alive
 from anabranch.stores.reader import NUMBER, SqliteReader
-from anabranch.stores.schema import connect, open_for_writing
+from anabranch.stores.schema import SPAN, open_for_writing
 from anabranch.stores.writer import Write, Writer
 
 T = TypeVar("T")
 
 
-def locate(where: str | os.PathLike[str]) -> Path:
-    """The file that a path, a folder or a `sqlite:///` URL names."""
-    text = os.fspath(where).removeprefix("sqlite:///")
-    if "://" in text or text in ("", ":memory:"):
-        raise StoreError(
-            f"{text.partition('://')[0]!r} is no kind of store that Anabranch has. Give the path "
-            "of a SQLite file or, in Python, None to keep no journal."
-        )
-    path = Path(text).expanduser().absolute()
-    return path / "runs.db" if path.is_dir() or text.endswith(("/", os.sep)) else path
-
-
 class SqliteStore(SqliteReader):
     writer: Writer
 
-    def __init__(self, path: Path, threads: Threads, now: Callable[[], float]) -> None:
+    def __init__(self, path: Location, threads: Threads, now: Callable[[], float]) -> None:
         super().__init__(path, now)
         self.loop = asyncio.get_running_loop()
         self.owner = Owner(path)
@@ -54,7 +41,8 @@ class SqliteStore(SqliteReader):
         if error is not None:
             raise error
         self._reader = connect(self.path)
-        self.writer = Writer(self._db, self._threads, self._mail, self._rolled_back)
+        presence = Presence(self.path)
+        self.writer = Writer(self._db, self._threads, self._mail, self._rolled_back, presence)
 
     async def close(self) -> None:
         if self.owner.retire():
@@ -90,23 +78,21 @@ class SqliteStore(SqliteReader):
     def insert(self, db: sqlite3.Connection, journal: SqliteJournal, flow: StoredFlow) -> int:
         self.owner.enrol(db)
         if flow.digest not in self._flows:
-            db.execute("INSERT OR REPLACE INTO flows VALUES (?, ?, ?, ?, ?)", flow)
+            db.execute(runs.ADD_FLOW, flow)
             self._flows.add(flow.digest)
-        number = db.execute(
-            "INSERT INTO runs (id, flow, digest, status, attempt, created, updated, owner)"
-            " VALUES (?1, ?2, ?3, 'running', 1, ?4, ?4, ?5)",
-            (journal.id, flow.name, flow.digest, self.now(), self.owner.id),
-        ).lastrowid
-        assert number is not None
-        return number
+        return runs.insert(db, journal.id, flow, self.now(), self.owner.id)
+
+    async def enqueue(self, id: str, flow: StoredFlow, records: Sequence[Record]) -> bool:
+        enqueuing = runs.Enqueuing(id, flow, records, self.now())
+        return await self._transact(enqueuing, enqueuing.size)
 
     async def claim(self, run: StoredRun) -> SqliteJournal | None:
         journal = SqliteJournal(self, run.id)
-        journal.was_parked = run.status == "parked"
+        journal.was_parked = run.status in ("parked", "pending")
 
         def write(db: sqlite3.Connection) -> bool:
             query = "SELECT number, owner, status, attempt FROM runs WHERE id = ?"
-            number, owner, *state = db.execute(query, (run.id,)).fetchone()
+            number, owner, *state = db.execute(query, (run.id,)).fetchone() or (0, None)
             if state != [run.status, run.attempt] or not self._is_free(db, number, owner, journal):
                 return False
             self.owner.enrol(db)
@@ -114,11 +100,12 @@ class SqliteStore(SqliteReader):
                 "UPDATE runs SET owner = ?, mail = 1, cancelled = cancelled AND ? WHERE number = ?",
                 (self.owner.id, run.status not in ENDS, number),
             )
-            query = "SELECT first + count FROM journal WHERE run = ? ORDER BY first DESC LIMIT 1"
-            [length] = db.execute(query, (number,)).fetchone()
-            db.execute(APPEND, (number, length, 1, Packer().pack([FENCE])))
+            query = "SELECT place + count FROM journal WHERE place < ? ORDER BY place DESC LIMIT 1"
+            [place] = db.execute(query, ((number + 1) * SPAN,)).fetchone()
+            db.execute(runs.APPEND, (place, 1, Packer().pack([FENCE])))
             journal.number = number
-            journal.length = journal.stored = length + 1
+            journal.orphaned = run.status == "running" and owner not in (None, self.owner.id)
+            journal.length = journal.stored = place % SPAN + 1
             self.journals[number] = journal
             return True
 
@@ -141,6 +128,12 @@ class SqliteStore(SqliteReader):
             [number] = db.execute(f"SELECT {NUMBER}", (run.id,)).fetchone()
             return self._is_free(db, number, run.owner)
 
+    def due(self, now: float, flows: Collection[str]) -> list[StoredRun]:
+        with self._reading() as db:
+            owners = db.execute("SELECT DISTINCT owner FROM runs WHERE wake <= ?", (now,))
+            busy = [owner for (owner,) in owners.fetchall() if owner and is_alive(db, owner)]
+        return self._due(now, flows, busy)
+
     def forget(self, journal: SqliteJournal) -> None:
         journal.owned = False
         if self.journals.get(journal.number) is journal:
@@ -152,6 +145,16 @@ class SqliteStore(SqliteReader):
         self._mail.releases.append((wake, journal.number, self.owner.id))
         self.forget(journal)
         self._deliver_soon()
+
+    def keep_snapshot(self, run: str, length: int, packed: bytes) -> None:
+        query = (
+            "INSERT INTO snapshots SELECT number, ?2, ?3 FROM runs WHERE id = ?1"
+            " ON CONFLICT (run) DO UPDATE SET length = ?2, tree = ?3 WHERE length < ?2"
+        )
+        self.writer.submit(Write(lambda db: db.execute(query, (run, length, packed)), len(packed)))
+
+    async def apply(self, transaction: Transaction) -> None:
+        await self._transact(lambda db: entries.apply(db, transaction, self.unpack))
 
     # The inbox
 

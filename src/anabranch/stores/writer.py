@@ -9,7 +9,8 @@ from time import perf_counter
 from typing import Any, Generic, Protocol, TypeVar
 
 from anabranch.runtime.threads import Threads
-from anabranch.stores.schema import PATIENCE, is_busy
+from anabranch.stores.location import PATIENCE, Presence
+from anabranch.stores.schema import is_busy
 
 T = TypeVar("T")
 
@@ -63,7 +64,9 @@ class Writer:
         threads: Threads,
         last: Job,
         rolled_back: Callable[[], None],
+        presence: Presence,
     ) -> None:
+        self._presence = presence
         self._db, self._threads, self._last, self._rolled_back = db, threads, last, rolled_back
         self._loop = asyncio.get_running_loop()
         self._jobs: list[Job] = []
@@ -115,6 +118,7 @@ class Writer:
                         job.write(db)
                 job = None
                 self._last.write(db)
+                self._presence.check()
                 started = perf_counter()
                 db.execute("COMMIT")
             except Exception as error:

@@ -1,0 +1,44 @@
+"""Adding a run to a SQLite store."""
+
+import sqlite3
+from collections.abc import Sequence
+
+from anabranch.contracts.store import Record, StoredFlow
+from anabranch.state.wire import Packer
+from anabranch.stores.blobs import write_blobs
+from anabranch.stores.schema import SPAN
+
+APPEND = "INSERT INTO journal VALUES (?, ?, ?)"
+ADD_FLOW = "INSERT OR REPLACE INTO flows VALUES (?, ?, ?, ?, ?)"
+
+
+def insert(db: sqlite3.Connection, id: str, flow: StoredFlow, now: float, owner: str | None) -> int:
+    """Returns its number. With no owner it is pending, and due at once."""
+    status, wake = ("pending", 0) if owner is None else ("running", None)
+    number = db.execute(
+        "INSERT INTO runs (id, flow, digest, status, attempt, created, updated, owner, wake)"
+        " VALUES (?1, ?2, ?3, ?4, 1, ?5, ?5, ?6, ?7)",
+        (id, flow.name, flow.digest, status, now, owner, wake),
+    ).lastrowid
+    assert number is not None
+    return number
+
+
+class Enqueuing:
+    """Adds a pending run to a transaction, unless its id is in use."""
+
+    def __init__(self, id: str, flow: StoredFlow, records: Sequence[Record], now: float) -> None:
+        packer = Packer()
+        self._run, self._count, self._data = (id, flow, now), len(records), packer.pack(records)
+        self._blobs = packer.take()
+        self.size = len(self._data) + sum(blob.size for blob in self._blobs)
+
+    def __call__(self, db: sqlite3.Connection) -> bool:
+        id, flow, now = self._run
+        if db.execute("SELECT 1 FROM runs WHERE id = ?", (id,)).fetchone():
+            return False
+        db.execute(ADD_FLOW, flow)
+        number = insert(db, id, flow, now, None)
+        db.execute(APPEND, (number * SPAN, self._count, self._data))
+        write_blobs(db, number, self._blobs)
+        return True
