@@ -28,6 +28,7 @@ from anabranch.runtime.context import Context
 from anabranch.runtime.events import Event
 from anabranch.runtime.failure import Failure
 from anabranch.state.blob import Blob
+from anabranch.state.custom import TypeCodec
 from anabranch.state.secret import Secret
 
 __all__ = [
@@ -65,6 +66,7 @@ __all__ = [
     "StoreError",
     "Strategy",
     "Try",
+    "TypeCodec",
     "UsageError",
     "Wait",
     "node",

@@ -106,7 +106,9 @@ class _Checker:
     def fallback(self, values: dict[str, Any]) -> None:
         for path, value in values.items():
             try:
-                values[path] = self.codec.copy(conform(value, self.at("fallback", path)))
+                values[path] = self.codec.copy(
+                    conform(value, self.at("fallback", path), self.codec)
+                )
             except ValueRefused as refusal:
                 self.problems.append(f"the fallback for {path!r} does not fit: {refusal}")
 

@@ -8,6 +8,7 @@ from anabranch.model.errors import Fault
 from anabranch.runtime.code import Definition
 from anabranch.state import hints
 from anabranch.state.codec import advice_for
+from anabranch.state.custom import TypeCodec
 from anabranch.state.hints import name_of
 
 
@@ -23,15 +24,29 @@ def check_state(name: str, state: Any) -> Iterator[Fault]:
 
 
 def check_types(name: str, types: Any) -> Iterator[Fault]:
-    if not isinstance(types, tuple) or not all(isinstance(hints.class_of(t), type) for t in types):
-        yield Fault(name, f"types= must be a list of classes, not {types!r:.60}.")
+    if not isinstance(types, tuple) or not all(
+        isinstance(each.cls if isinstance(each, TypeCodec) else hints.class_of(each), type)
+        for each in types
+    ):
+        yield Fault(name, f"types= must be a list of classes and TypeCodecs, not {types!r:.60}.")
+        return
+    first: dict[type, TypeCodec[Any]] = {}
+    for codec in (each for each in types if isinstance(each, TypeCodec)):
+        if not (callable(codec.encode) and callable(codec.decode)):
+            yield Fault(name, f"{codec} needs functions for encode= and decode=.")
+        if any(codec.cls in each.__mro__ for each in hints.STANDARD):
+            yield Fault(name, f"{codec} is for a type that is stored already. Use a subclass.")
+        if first.setdefault(codec.cls, codec) != codec:
+            yield Fault(name, f"types= has two codecs for {codec.cls.__name__}. Keep one.")
 
 
-def declared_classes(definition: Definition, faults: list[Fault]) -> list[type]:
+def declared_classes(definition: Definition, faults: list[Fault]) -> list[type | TypeCodec[Any]]:
     """The user's classes that a run can hold. What can never be stored is added to `faults`."""
-    survey = hints.Survey()
-    for flow in definition.family():
-        for hint in (flow.state, *flow.types):
+    family = definition.family()
+    codecs = [each for flow in family for each in flow.types if isinstance(each, TypeCodec)]
+    survey = hints.Survey({each.cls for each in codecs})
+    for flow in family:
+        for hint in (flow.state, *(each for each in flow.types if not isinstance(each, TypeCodec))):
             for path, bad in survey.add(hint):
                 faults.append(
                     _unstorable(f"{name_of(hint)}.{path}" if path else flow.model.name, bad)
@@ -41,7 +56,7 @@ def declared_classes(definition: Definition, faults: list[Fault]) -> list[type]:
                 for path, bad in survey.add(code.gives):
                     if each.into or each.strategy:
                         faults.append(_unstorable(f"{each.id} > result.{path}".rstrip("."), bad))
-    return list(survey.classes)
+    return [*survey.classes, *codecs]
 
 
 def _unstorable(place: str, hint: Any) -> Fault:

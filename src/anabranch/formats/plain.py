@@ -10,17 +10,27 @@ from typing import Any
 
 import msgspec
 
+from anabranch.state import custom
 from anabranch.state.blob import Blob
-from anabranch.state.records import shape_of
+from anabranch.state.codec import Codec
+from anabranch.state.libraries import kind_of
+from anabranch.state.records import fields_in
+from anabranch.state.secret import Secret
 
 _MAX_BITS = 14_000
 """Python refuses to write or read a number of over 4,300 digits."""
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, codec: Codec | None = None) -> Any:
+    """What has a codec in `codec` is shown encoded, as it is when the flow is not at hand."""
+    cls: type = type(value)
+    if codec is not None and (own := codec.codec_for(cls)):
+        return plain(custom.split(own, value), codec)
+    if kind := kind_of(cls):
+        return plain(kind.show(value), codec)
     match value:
         case Enum():
-            return plain(value.value)
+            return plain(value.value, codec)
         case None | bool() | str():
             return value
         case int():
@@ -28,11 +38,13 @@ def plain(value: Any) -> Any:
         case float():
             return value if math.isfinite(value) else json.dumps(value)
         case list() | tuple() | deque():
-            return [plain(each) for each in value]
+            return [plain(each, codec) for each in value]
         case Mapping():
-            return _mapping(value)
+            return _mapping(value, codec)
         case Set():
-            return _ordered([plain(each) for each in value])
+            return _ordered([plain(each, codec) for each in value])
+        case Secret():
+            return value.name
         case Blob():
             return {key: getattr(value, key) for key in ("name", "media_type", "size", "sha256")}
         case bytes() | bytearray() | dt.timedelta():
@@ -41,14 +53,14 @@ def plain(value: Any) -> Any:
             return value.isoformat()
         case range():
             return plain({"start": value.start, "stop": value.stop, "step": value.step})
-    if shape := shape_of(type(value)):
+    if (fields := fields_in(value)) is not None:
         # The other keys mark a Pydantic field as never assigned.
-        return {key: plain(each) for key, each in shape.read(value).items() if type(key) is str}
+        return {key: plain(each, codec) for key, each in fields.items() if type(key) is str}
     return str(value)
 
 
-def _mapping(value: Mapping[Any, Any]) -> Any:
-    pairs = [[plain(key), plain(each)] for key, each in value.items()]
+def _mapping(value: Mapping[Any, Any], codec: Codec | None) -> Any:
+    pairs = [[plain(key, codec), plain(each, codec)] for key, each in value.items()]
     named = {key if isinstance(key, str) else json.dumps(key): each for key, each in pairs}
     return named if len(named) == len(pairs) else pairs  # 1 and "1" must both survive
 

@@ -1,16 +1,19 @@
 """How a step can end other than by a port."""
 
+import builtins
 import os
 import traceback as tracebacks
 from collections.abc import Iterable
 from types import TracebackType
-from typing import Any
+from typing import Any, cast
 
 from anabranch.model.address import Address, Frame
 from anabranch.model.errors import Refusal
 from anabranch.model.retry import Retry, class_name
 from anabranch.state.codec import Codec
-from anabranch.state.wire import Wire
+from anabranch.state.masking import masked
+from anabranch.state.secret import learn_environment, mask
+from anabranch.state.wire import Wire, text
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _CAUSES = 10
@@ -29,6 +32,10 @@ class Crashed(BaseException):
     """Unwinds every strand without running a handler, as if the process had died."""
 
 
+class Masked(Exception):
+    """Stands for an exception that would print a secret. Its message is that print, masked."""
+
+
 class Failure(Exception):
     """What went wrong and where, in a form that can be stored. Raise it to pass it on.
 
@@ -45,8 +52,9 @@ class Failure(Exception):
         traceback: str | None = "",
         cause: "Failure | None" = None,
     ) -> None:
-        super().__init__(type, message)
-        self.type, self.message, self.address, self.cause = type, message, address, cause
+        learn_environment()
+        super().__init__(type, mask(message))
+        self._type, self.address, self.cause = type, address, cause
         self._kinds = tuple(kinds) or (type, class_name(Exception), class_name(BaseException))
         self._traceback = traceback
 
@@ -54,6 +62,7 @@ class Failure(Exception):
     def of(cls, error: BaseException, address: Address) -> "Failure":
         if isinstance(error, Failure):
             error.address = error.address or address
+            error._hide_secrets()
             return error
         try:
             message = str(error)
@@ -62,16 +71,44 @@ class Failure(Exception):
         kinds = map(class_name, type(error).__mro__[:-1])
         failure = cls(type(error).__name__, message, address, kinds, None)
         failure.__cause__ = error.with_traceback(_theirs(error.__traceback__))
+        failure._hide_secrets()
         return failure
+
+    def _hide_secrets(self) -> None:
+        """Let go of an exception that would print a secret: itself, in a note, or in its chain."""
+        if not masked:
+            return
+        if hasattr(self, "__notes__"):
+            self.__notes__: list[str] = mask(self.__notes__)
+        error = self.__cause__ or (None if self.__suppress_context__ else self.__context__)
+        if error is None:
+            return
+        shown = ["".join(tracebacks.format_exception(error)), _repr(error)]
+        if (hidden := mask(shown)) is not shown:
+            self._traceback = self.traceback
+            self.__cause__, self.__context__ = Masked(f"\n{hidden[0].rstrip()}"), None
+            if isinstance(error.__cause__, Failure):  # `raise ... from ctx.error` passes that on
+                error.__cause__._hide_secrets()
+                self.__cause__.__cause__ = error.__cause__
+
+    # These mask as they are read, because a secret may be revealed only after the failure.
+
+    @property
+    def type(self) -> str:
+        return cast(str, mask(self._type))
+
+    @property
+    def message(self) -> str:
+        return cast(str, mask(self.args[1]))
 
     @property
     def traceback(self) -> str:
         """The user's frames, as Python prints them. Empty if no user code was involved."""
         if self._traceback is None:
             self._traceback = _format(self.__cause__)
-        return self._traceback
+        return cast(str, mask(self._traceback))
 
-    def matches(self, *kinds: "type[BaseException] | str") -> bool:
+    def matches(self, *kinds: builtins.type[BaseException] | str) -> bool:
         """Whether the exception's class, or a base of it, has the name of one of these."""
         # By bare names: a script's classes are in `__main__` only until another program resumes it.
         names = {kind.rpartition(":")[2] for kind in self._kinds}
@@ -95,10 +132,15 @@ class Failure(Exception):
         return {"type": self.type, "message": self.message, "address": str(self.address)}
 
     def encode(self, depth: int = 0) -> Wire:
-        address = [list(frame) for frame in self.address]
-        fields = [self.type, self.message, address, list(self._kinds), self.traceback]
+        # Not by a codec, which would refuse a placement or a class whose name holds a secret.
+        address = [
+            [text(part) if isinstance(part, str) else part for part in frame]
+            for frame in self.address
+        ]
+        kinds = list(map(text, self._kinds))
+        what = _plain.encode([self.type, self.message])
         cause = self.cause.encode(depth + 1) if self.cause and depth < _CAUSES else None
-        return [*_plain.encode(fields), cause]
+        return [*what, address, kinds, text(self.traceback), cause]
 
     @classmethod
     def decode(cls, wire: Wire) -> "Failure":
@@ -122,6 +164,13 @@ def _theirs(entry: TracebackType | None) -> TracebackType | None:
     while entry is not None and entry.tb_frame.f_code.co_filename.startswith(_OURS):
         entry = entry.tb_next
     return entry
+
+
+def _repr(error: BaseException) -> str:
+    try:
+        return repr(error)
+    except Exception:
+        return ""
 
 
 def _format(error: BaseException | None) -> str:

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, get_args, get_origin
 
 import msgspec
 
-from anabranch.model.errors import ValueRefused, suggest
-from anabranch.state import hints
+from anabranch.model.errors import UsageError, ValueRefused, suggest
+from anabranch.state import custom, hints
 from anabranch.state.blob import Blob
-from anabranch.state.codec import MAX_DEPTH, SCALARS, TooDeep
+from anabranch.state.codec import MAX_DEPTH, SCALARS, Codec, TooDeep
+from anabranch.state.libraries import kind_of
 from anabranch.state.records import is_model, is_typed_dict, unknown_field
+from anabranch.state.secret import Secret, mask
 from anabranch.state.standard import FROM_TEXT
 
 _required = lru_cache(maxsize=1024)(hints.required_fields)
@@ -55,21 +57,24 @@ def _analyse(hint: Any) -> _Analysis:
     return _analysed.setdefault(id(hint), analysis)
 
 
-def conform(value: Any, hint: Any, depth: int = 0) -> Any:
-    """The value as the type that `hint` names. Nothing is guessed: "1" is no int, and 1 no bool."""
+def conform(value: Any, hint: Any, codec: Codec | None = None, depth: int = 0) -> Any:
+    """The value as the type that `hint` names. Nothing is guessed: "1" is no int, and 1 no bool.
+
+    A class that has a codec in `codec` may be given as what its `encode` returns.
+    """
     if type(value) is hint or hint is Any:
         return value
     if depth > MAX_DEPTH:
         raise TooDeep
     known = _analysed.get(id(hint)) or _analyse(hint)
     if known.constrained:
-        return _constrained(value, hint, depth)
+        return _constrained(value, hint, codec, depth)
     if type(value) in known.plain:
         return value
     refusals = []
     for option in known.options:
         try:
-            return _conform(value, option, depth + 1)
+            return _conform(value, option, codec, depth + 1)
         except TooDeep:  # each other option would go as deep again
             raise
         except ValueRefused as refusal:
@@ -85,34 +90,48 @@ class _Misfit(ValueRefused):
 
 
 def _misfit(value: Any, hint: Any) -> ValueRefused:
-    shown = f"{value!r:.60}" if type(value) in SCALARS else f"a {type(value).__name__}"
+    # What is given in the place of a secret's name may be the secret.
+    harmless = type(value) in SCALARS and Secret not in hints.options(hint)
+    shown = f"{mask(value)!r:.60}" if harmless else f"a {type(value).__name__}"
     return _Misfit(f"expected {hints.name_of(hint)}, got {shown}.")
 
 
-def _under(key: Any, value: Any, hint: Any, depth: int) -> Any:
+def _under(key: Any, value: Any, hint: Any, codec: Codec | None, depth: int) -> Any:
     try:
-        return conform(value, hint, depth)
+        return conform(value, hint, codec, depth)
     except ValueRefused as refusal:
         raise refusal.under(key) from None
 
 
-def _conform(value: Any, option: _Option, depth: int) -> Any:
+def _conform(value: Any, option: _Option, codec: Codec | None, depth: int) -> Any:
     hint, cls, arguments, fields = option
     if hint is Any:
         return value
     if cls is list and type(value) is list:
-        return _items(value, arguments[0] if arguments else Any, depth)
+        return _items(value, arguments[0] if arguments else Any, codec, depth)
     if cls is typing.Literal:
         return _one_of(value, arguments)
+    if codec is not None and (own := codec.codec_for(cls)):
+        if isinstance(value, cls):
+            return value
+        try:
+            if isinstance(made := custom.join(own, codec.copy(value)), cls):
+                return made
+        except ValueRefused:
+            if fields is None or not isinstance(value, Mapping):
+                raise
     if fields is not None:
         if not is_typed_dict(cls) and isinstance(value, cls):
             return value
-        return _model(value, cls) if is_model(cls) else _record(value, cls, fields, depth)
+        return _model(value, cls) if is_model(cls) else _record(value, cls, fields, codec, depth)
     if hints.is_protocol(cls):
         return value
     if issubclass(cls, Mapping) and isinstance(value, Mapping):
         keys, values = arguments if len(arguments) == 2 else (Any, Any)
-        made = {_key(key, keys): _under(key, each, values, depth) for key, each in value.items()}
+        made = {
+            _key(key, keys, codec): _under(key, each, values, codec, depth)
+            for key, each in value.items()
+        }
         if isinstance(value, defaultdict) and isinstance(value, cls):
             return defaultdict(value.default_factory, made)
         if cls is defaultdict:
@@ -120,13 +139,13 @@ def _conform(value: Any, option: _Option, depth: int) -> Any:
             return defaultdict(makes if makes in (list, dict, set, int, float) else None, made)
         return _like(value, cls, dict)(made)
     if _is_collection(cls) and isinstance(value, list | tuple | Set | deque):
-        return _collection(value, cls, arguments, depth)
+        return _collection(value, cls, arguments, codec, depth)
     return _leaf(value, cls, hint)
 
 
-def _items(value: Any, hint: Any, depth: int) -> list[Any]:
+def _items(value: Any, hint: Any, codec: Codec | None, depth: int) -> list[Any]:
     return [
-        each if type(each) is hint else _under(index, each, hint, depth)
+        each if type(each) is hint else _under(index, each, hint, codec, depth)
         for index, each in enumerate(value)
     ]
 
@@ -144,11 +163,13 @@ def _is_collection(cls: type) -> bool:
     )
 
 
-def _collection(value: Any, cls: Any, arguments: tuple[Any, ...], depth: int) -> Any:
+def _collection(
+    value: Any, cls: Any, arguments: tuple[Any, ...], codec: Codec | None, depth: int
+) -> Any:
     if cls is not tuple or not arguments or arguments[-1] is ...:
-        items = _items(value, arguments[0] if arguments else Any, depth)
+        items = _items(value, arguments[0] if arguments else Any, codec, depth)
     elif len(arguments) == len(value):
-        items = [_under(at, each, arguments[at], depth) for at, each in enumerate(value)]
+        items = [_under(at, each, arguments[at], codec, depth) for at, each in enumerate(value)]
     else:
         raise ValueRefused(f"expected {len(arguments)} items, got {len(value)}.")
     if type(value) is deque and isinstance(value, cls):
@@ -167,13 +188,13 @@ def _one_of(value: Any, allowed: tuple[Any, ...]) -> Any:
     raise ValueRefused(f"{value!r:.60} is not allowed. {suggest(value, spelt)}")
 
 
-def _key(key: Any, hint: Any) -> Any:
+def _key(key: Any, hint: Any, codec: Codec | None) -> Any:
     try:
-        return conform(key, hint)
+        return conform(key, hint, codec)
     except ValueRefused as refusal:
         if isinstance(key, str):  # JSON has only text for keys
             with suppress(msgspec.DecodeError, UnicodeError, ValueRefused):
-                return conform(msgspec.json.decode(key), hint)
+                return conform(msgspec.json.decode(key), hint, codec)
         raise refusal.under(key) from None
 
 
@@ -182,6 +203,16 @@ def _leaf(value: Any, cls: type, hint: Any) -> Any:
         return value
     if hints.is_from_pydantic(cls):
         return _by_pydantic(value, cls)
+    if cls is Secret:
+        try:
+            return Secret(value)
+        except UsageError as error:
+            raise ValueRefused(str(error)) from None
+    if (kind := kind_of(cls)) and kind.make:
+        with suppress(Exception):  # each library has errors of its own
+            if isinstance(made := kind.make(value, hint), cls):
+                return made
+        raise _misfit(value, hint)
     try:
         if issubclass(cls, FROM_TEXT) and isinstance(value, str):
             return cls(value)
@@ -194,11 +225,11 @@ def _leaf(value: Any, cls: type, hint: Any) -> Any:
         raise _misfit(value, hint) from None
 
 
-def _constrained(value: Any, hint: Any, depth: int) -> Any:
+def _constrained(value: Any, hint: Any, codec: Codec | None, depth: int) -> Any:
     """`Annotated` may carry the limits of Pydantic or of msgspec."""
     inner, *notes = get_args(hint)
     makers = {type(note).__module__.partition(".")[0] for note in notes}
-    value = conform(value, inner, depth + 1)
+    value = conform(value, inner, codec, depth + 1)
     if "pydantic" in makers:
         return _by_pydantic(value, hint)
     if "msgspec" in makers:
@@ -210,7 +241,7 @@ def _constrained(value: Any, hint: Any, depth: int) -> Any:
     return value
 
 
-def _record(value: Any, cls: Any, fields: dict[str, Any], depth: int) -> Any:
+def _record(value: Any, cls: Any, fields: dict[str, Any], codec: Codec | None, depth: int) -> Any:
     if hasattr(cls, "_fields") and isinstance(value, list | tuple) and len(value) <= len(fields):
         value = dict(zip(fields, value, strict=False))
     if not isinstance(value, Mapping):
@@ -218,7 +249,7 @@ def _record(value: Any, cls: Any, fields: dict[str, Any], depth: int) -> Any:
     made = {}
     for key, each in value.items():
         name = key if key in fields else _renamed(cls, key, fields)
-        made[name] = _under(key, each, fields[name], depth)
+        made[name] = _under(key, each, fields[name], codec, depth)
     if missing := [name for name in _required(cls) if name not in made]:
         raise ValueRefused(f"{cls.__name__} needs a value for {', '.join(map(repr, missing))}.")
     if is_typed_dict(cls):

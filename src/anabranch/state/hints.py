@@ -4,18 +4,19 @@ import datetime as dt
 import inspect
 import types
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, get_args, get_origin
 
 from anabranch.model.errors import suggest
 from anabranch.state.annotations import follow, resolve, specialise, type_hints
 from anabranch.state.codec import SCALARS, is_storable_class
+from anabranch.state.libraries import kind_of
 from anabranch.state.records import is_typed_dict, shape_of
 from anabranch.state.standard import FORMS
 
 _WRAPPERS = ("Annotated", "Required", "NotRequired", "Final", "ReadOnly")
-_STANDARD = (*SCALARS, *FORMS, list, dict)
+STANDARD = (*SCALARS, *FORMS, list, dict)
 _NESTING = 8
 """How deep types are compared. An alias that refers to itself has no bottom."""
 
@@ -224,7 +225,8 @@ def _meets(a: Any, b: Any, depth: int) -> bool:
 class Survey:
     """Collects the user's classes that types name."""
 
-    def __init__(self) -> None:
+    def __init__(self, with_codecs: Collection[type] = ()) -> None:
+        self._with_codecs = with_codecs
         self.classes: dict[type, None] = {}
         self._open: list[Any] = []
 
@@ -243,6 +245,12 @@ class Survey:
             arguments = tuple(map(type, arguments))
         elif hint is Any or cls in self.classes:
             pass
+        elif any(base in self._with_codecs for base in cls.__mro__):
+            for argument in arguments:
+                self.add(argument)  # the codec may have its own way with these
+            return
+        elif kind_of(cls):
+            return
         elif is_storable_class(cls) or is_typed_dict(cls):
             self.classes[cls] = None
             shape = shape_of(cls)
@@ -250,9 +258,10 @@ class Survey:
                 yield from self.add(field, f"{path}.{name}" if path else name)
             for field in shape.private_hints if shape else ():
                 self.add(field)  # it may never be set, so it is refused only when it is
-        elif is_protocol(cls) or not any(issubclass(each, cls) for each in _STANDARD):
+        elif is_protocol(cls) or not any(issubclass(each, cls) for each in STANDARD):
             heirs = [] if is_abstract(cls) else _storable_heirs(cls)
-            if not heirs and (is_abstract(cls) or not is_interface(cls)):
+            has_heir = heirs or any(cls in each.__mro__ for each in self._with_codecs)
+            if not has_heir and (is_abstract(cls) or not is_interface(cls)):
                 yield path, hint
                 return
             for heir in heirs:

@@ -54,6 +54,13 @@ def add_refused(value: str, name: str) -> None:
             _refused_values.add(value)
 
 
+def under(refusal: ValueRefused, key: object) -> ValueRefused:
+    """Add a user's key to a refusal's path. The key may be what holds the secret."""
+    if masked and (hidden := mask_text(shown := str(key))) is not shown:
+        key = hidden
+    return refusal.under(key)
+
+
 def refuse_revealed(value: str | bytes) -> None:
     """Masking a state would hand asterisks to the next step, so it is refused instead."""
     if len(value) >= REFUSED_FROM:

@@ -279,11 +279,11 @@ class _Resolver:
             return values[0]
         start, total = self._decode(base), present[0]
         try:
-            for value in present[1:]:
-                total += value if start is None else value - start
+            for value in present[1:]:  # not in place, which an array may refuse
+                total = total + (value if start is None else value - start)
             for _ in range(len(values) - len(present)):  # a Counter drops what it counts down to 0
-                total -= start
-        except TypeError:
+                total = total - start
+        except (TypeError, ValueError):
             raise MergeConflict(
                 f"several branches changed {dotted(path, self.base)!r}, and a "
                 f'{type(total).__name__} has no differences to "sum". Give it another rule.'

@@ -1,9 +1,10 @@
 """The view of an enclosing state that many strands can share."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from anabranch.state.records import shape_of
+from anabranch.state.records import fields_in, shape_of
 
 
 def _refuse(*_: object, **__: object) -> NoReturn:
@@ -74,9 +75,11 @@ def read_only(value: Any) -> Any:
         return ReadOnlySet(value)
     if type(value) is dict:
         return ReadOnlyDict({key: read_only(each) for key, each in value.items()})
-    if shape := shape_of(type(value)):
-        for name, each in list(shape.read(value).items()):
+    if (shape := shape_of(type(value))) and (fields := fields_in(value)) is not None:
+        for name, each in list(fields.items()):
             if (view := read_only(each)) is not each:
                 shape.put(value, name, view)
         return ReadOnlyRecord(value)
+    if (numpy := sys.modules.get("numpy")) and type(value) is getattr(numpy, "ndarray", None):
+        value.flags.writeable = False
     return value

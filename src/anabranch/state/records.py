@@ -286,5 +286,13 @@ def shape_of(cls: type) -> Shape | None:
         return _shapes.setdefault(cls, shape)
 
 
+def fields_in(value: Any) -> Fields | None:
+    """None unless it is a record that holds just its fields. One with a codec may hold more."""
+    try:
+        return shape.read(value) if (shape := shape_of(type(value))) else None
+    except ValueRefused:
+        return None
+
+
 def unknown_field(cls: type, name: object, valid: typing.Iterable[str]) -> ValueRefused:
     return ValueRefused(f"{cls.__name__} has no field {name!r}. {suggest(name, valid)}")

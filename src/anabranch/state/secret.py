@@ -16,7 +16,7 @@ from anabranch.model.errors import Refusal, UsageError
 from anabranch.state import masking
 from anabranch.state.masking import mask_bytes, mask_text
 from anabranch.state.readonly import ReadOnlyRecord, behind
-from anabranch.state.records import shape_of
+from anabranch.state.records import fields_in, shape_of
 
 source: ContextVar[Mapping[str, str] | None] = ContextVar("anabranch.secrets", default=None)
 """What was given to `Engine(secrets=)`, for the code that the engine calls."""
@@ -122,10 +122,12 @@ def _mask(value: Any, above: tuple[int, ...]) -> Any:
     above += (id(value),)
     if type(value) is ReadOnlyRecord:
         value = behind(value)
-    if shape := shape_of(type(value)):
-        fields = shape.read(value)
+    if (fields := fields_in(value)) is not None:
         made: Any = {name: _mask(each, above) for name, each in fields.items()}
-        return value if _unchanged(fields.values(), made.values()) else shape.build(made)
+        shape = shape_of(type(value))
+        return (
+            shape.build(made) if shape and not _unchanged(fields.values(), made.values()) else value
+        )
     if isinstance(value, dict):
         keys, values = ([_mask(each, above) for each in side] for side in (value, value.values()))
         if _unchanged(value, keys) and _unchanged(value.values(), values):

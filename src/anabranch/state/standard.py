@@ -25,7 +25,7 @@ class Form(NamedTuple):
     join: Callable[[Any], Any]
 
 
-def _zone(zone: dt.tzinfo | None) -> Any:
+def split_zone(zone: dt.tzinfo | None) -> Any:
     if zone is None:
         return None
     if isinstance(zone, ZoneInfo) and zone.key:
@@ -37,14 +37,17 @@ def _zone(zone: dt.tzinfo | None) -> Any:
     return [offset] if name in (None, dt.timezone(offset).tzname(None)) else [offset, name]
 
 
+def join_zone(parts: Any) -> Any:
+    return parts and (ZoneInfo(parts) if isinstance(parts, str) else dt.timezone(*parts))
+
+
 def _moment(cls: type[dt.datetime] | type[dt.time]) -> Form:
     def split(value: Any) -> Any:
-        return [value.replace(tzinfo=None).isoformat(), _zone(value.tzinfo), value.fold]
+        return [value.replace(tzinfo=None).isoformat(), split_zone(value.tzinfo), value.fold]
 
     def join(parts: Any) -> Any:
         text, zone, fold = parts
-        zone = zone and (ZoneInfo(zone) if isinstance(zone, str) else dt.timezone(*zone))
-        return cls.fromisoformat(text).replace(tzinfo=zone, fold=fold)
+        return cls.fromisoformat(text).replace(tzinfo=join_zone(zone), fold=fold)
 
     return Form(cls.__name__, split, join)
 
@@ -87,7 +90,7 @@ FORMS: dict[type, Form] = {
     dt.timedelta: Form(
         "timedelta", lambda t: [t.days, t.seconds, t.microseconds], lambda p: dt.timedelta(*p)
     ),
-    ZoneInfo: Form("ZoneInfo", _zone, ZoneInfo),
+    ZoneInfo: Form("ZoneInfo", split_zone, ZoneInfo),
     UnsetType: Form("UNSET", lambda _: None, lambda _: UNSET),
     **{cls: Form(cls.__name__, str, cls) for cls in _ADDRESSES},
     deque: Form("deque", lambda d: [list(d), d.maxlen], lambda parts: deque(*parts)),

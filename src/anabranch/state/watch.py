@@ -15,16 +15,18 @@ class Watch:
     for an equal one that another field holds too. The comparison runs at the speed of C.
     """
 
-    __slots__ = ("_held", "_readers", "_sizes", "mappings", "records", "sequences")
+    __slots__ = ("_held", "_readers", "_sizes", "checks", "mappings", "records", "sequences")
 
     def __init__(self) -> None:
         self.sequences: list[Any] = []
         self.mappings: list[dict[Any, Any]] = []
         self.records: list[Any] = []
+        self.checks: list[Callable[[], bool]] = []
+        """For each value that cannot be looked into: whether it is sure to be untouched."""
         self._readers: list[Callable[[Any], dict[Any, Any]]] = []
 
     def __bool__(self) -> bool:
-        return bool(self.sequences or self.mappings or self.records)
+        return bool(self.sequences or self.mappings or self.records or self.checks)
 
     def add_record(self, record: Any, read: Callable[[Any], dict[Any, Any]]) -> None:
         self.records.append(record)
@@ -43,5 +45,7 @@ class Watch:
         self._held = list(held)
 
     def intact(self) -> bool:
+        if self.checks and not all(map(call, self.checks)):
+            return False
         sizes, held = self._look()
         return sizes == self._sizes and all(map(is_, held, self._held))

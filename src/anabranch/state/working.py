@@ -8,6 +8,7 @@ from typing import Any
 from anabranch.model.errors import ValueRefused
 from anabranch.state.changes import ABSENT, APPEND, DROP, SET, SWAP, Change, Path, apply, diff
 from anabranch.state.codec import SCALARS, Codec
+from anabranch.state.masking import under
 from anabranch.state.records import Shape, shape_of
 from anabranch.state.watch import Watch
 from anabranch.state.wire import TAG, VALUE, Wire
@@ -105,10 +106,13 @@ class State:
             self._working = self.codec.decode(wire)  # no fields to track one by one
             return
         self._fields = {}
-        seen = {
-            name: value if type(value) in SCALARS else self._decode(name, value)
-            for name, value in wire.items()
-        }
+        seen = wire.copy()
+        try:
+            for name, value in wire.items():
+                if type(value) not in SCALARS:
+                    seen[name] = self._decode(name, value)
+        except ValueRefused as refusal:
+            raise refusal.under(name) from None
         if TAG in wire:
             self._working = self.codec.build(seen.pop(TAG), seen)
             self._shape, self._seen = shape_of(type(self._working)), seen
@@ -144,7 +148,7 @@ class State:
                     )
             except ValueRefused as refusal:
                 self._seen = None
-                raise refusal.under(name) from None
+                raise under(refusal, name) from None
         if len(seen) != len(now):
             for name in seen.keys() - now.keys():
                 changes.append((DROP, (name,)))
@@ -166,6 +170,8 @@ class State:
     def _replace(self, wire: Wire, name: Any, value: Any) -> list[Change]:
         assert self._seen is not None
         old = wire.get(name, ABSENT)
+        if old is ABSENT:
+            self.codec.encode(name)  # a new key may hold a secret
         new = wire[name] = self.codec.encode(value, 1)
         field = self._fields.pop(name, None)
         changes = diff(old, new, (name,))
