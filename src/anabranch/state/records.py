@@ -257,8 +257,8 @@ def is_model(cls: object) -> bool:
 
 def is_url(cls: type) -> bool:
     """Whether it is one of Pydantic's classes of URL, which are made from their text."""
-    return any(
-        base.__module__.startswith("pydantic") and base.__name__.endswith("Url")
+    return any(  # the `__module__` of Cython's metaclass is no text
+        base.__name__.endswith("Url") and str(base.__module__).startswith("pydantic")
         for base in cls.__mro__
     )
 
