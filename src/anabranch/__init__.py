@@ -23,7 +23,7 @@ from anabranch.engine.handle import Handle
 from anabranch.engine.run import Run, RunError
 from anabranch.model.errors import AnabranchError, FlowError, StoreError, UsageError
 from anabranch.model.retry import Retry
-from anabranch.runtime.code import Result, Strategy
+from anabranch.runtime.code import Migration, Result, Strategy
 from anabranch.runtime.context import Context
 from anabranch.runtime.events import Event
 from anabranch.runtime.failure import Failure
@@ -51,6 +51,7 @@ __all__ = [
     "Handle",
     "Loop",
     "Map",
+    "Migration",
     "Node",
     "Partition",
     "Reduce",

@@ -44,6 +44,8 @@ def _wrong(step: Step[Any]) -> Iterator[tuple[str, Any, str]]:
         yield "body", step.body, "has an empty body. Give it a function, a node or a flow."
     if isinstance(step, s.Goto) and not (_is_name(step.step) or _is_step(step.step)):
         yield "step", None, f"Goto takes a step or its id, not {step.step!r:.60}."
+    if isinstance(step, s.Goto) and step._undo is not None:
+        yield "_undo", None, "a Goto does nothing that could be undone."
     if isinstance(step, s.End) and not isinstance(step.failed, bool):
         yield "failed", True, f"failed= must be True or False, not {step.failed!r:.60}."
 

@@ -26,6 +26,7 @@ class Step(Generic[S_contra]):
     routes: Mapping[str, Any] = {}
     _bad_routes: tuple[object, ...] = ()
     """What `route` was given in place of a dict. It is reported with the flow's other faults."""
+    _undo: Any = None
     _copied_from: "Step[Any] | None" = None
 
     @property
@@ -38,6 +39,10 @@ class Step(Generic[S_contra]):
     def named(self, name: str) -> Self:
         """The same step under another id, so that it can be placed twice."""
         return self._with(name=name)
+
+    def undo(self, body: "Body[S_contra]") -> Self:
+        """Run `body` if this step has committed, and its Try or flow then fails or is cancelled."""
+        return self._with(_undo=body)
 
     def _as_step(self) -> "Step[S_contra]":
         return self

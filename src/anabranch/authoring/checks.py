@@ -47,6 +47,9 @@ class _Checker:
                 self.fallback(fallback)
             case g.Embedded():
                 self.embedded(placement)
+            case g.Terminal(start=str(name)):
+                if flow := self.known("flow", name, self.flow.starts):
+                    self.hands_off(placement, flow.definition)
             case g.Wait():
                 for option in ("ask", "into", "key"):
                     self.at(option, getattr(placement, option))
@@ -127,6 +130,17 @@ class _Checker:
             ports = [name for name, end in ends.items() if not end.failed]
             routed = [port for port in embedded.routes if port != g.DONE or port in ends]
             self.problems += port_faults(routed, [*ports, *ends], ports if len(ports) > 1 else ())
+
+    def hands_off(self, terminal: g.Terminal, flow: Definition) -> None:
+        before = len(self.problems)
+        self.mapping("inputs", terminal.inputs, flow.state, self.flow.state)
+        if len(self.problems) == before:
+            self.supplies(flow, list(terminal.inputs))
+        elif terminal.inputs == {"": ""}:
+            self.problems[-1] = (
+                f"starts {flow.model.name!r}, whose state is {name_of(flow.state)} and not "
+                f'{name_of(self.flow.state)}. Map the fields: inputs={{"destination": "source"}}.'
+            )
 
     # Paths, types and names
 

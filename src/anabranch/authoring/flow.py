@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Generic
 
@@ -13,12 +13,13 @@ from anabranch.authoring.base import Body, Routes, S, Step, T
 from anabranch.authoring.checks import check
 from anabranch.authoring.declared import check_state, check_types, declared_classes
 from anabranch.authoring.lower import Lowering, within
+from anabranch.authoring.migrations import add_migrations
 from anabranch.authoring.steps import Embed
 from anabranch.contracts.store import StoredFlow
 from anabranch.model.errors import Fault, FlowError
 from anabranch.model.graph import FlowModel, Try
 from anabranch.model.validate import validate
-from anabranch.runtime.code import Definition
+from anabranch.runtime.code import Definition, Migration
 from anabranch.runtime.compile import compile_plan
 from anabranch.state.codec import Codec
 
@@ -28,6 +29,7 @@ class Flow(Step[Any], Generic[S]):
 
     `pre` runs before the first step of each attempt, and `post` after its last, however it
     ended. `types` declares the classes that the state holds where its type says Any.
+    `migrations` bring the runs of its earlier versions up to date.
     Raises FlowError, with every fault, if anything is wrong.
     """
 
@@ -42,6 +44,7 @@ class Flow(Step[Any], Generic[S]):
         pre: Body[S] = (),
         post: Body[S] = (),
         types: Iterable[Any] = (),
+        migrations: Sequence[Migration] = (),
     ) -> None:
         if not isinstance(name, str) or not name:
             raise FlowError(str(name), [Fault("Flow", "needs a name: Flow(name, State, [steps]).")])
@@ -51,7 +54,9 @@ class Flow(Step[Any], Generic[S]):
         lowering = Lowering(name, Any if wrong_state else state)
         lowering.definition.types = () if wrong_types else tuple(types)
         lowering.faults += wrong_state + wrong_types
-        self._adopt(lowering.lower(steps, pre, post), lowering.own, lowering.faults)
+        definition = lowering.lower(steps, pre, post)
+        lowering.faults += add_migrations(definition, migrations)
+        self._adopt(definition, lowering.own, lowering.faults)
 
     @classmethod
     def from_definition(cls, definition: Definition) -> "Flow[Any]":
@@ -67,6 +72,7 @@ class Flow(Step[Any], Generic[S]):
         self.name, self.state, self.definition = definition.model.name, definition.state, definition
         self.codec = Codec(declared_classes(definition, faults))
         for each in unchecked:
+            each.starts |= {name: self for name, flow in each.starts.items() if flow == self.name}
             found = [*validate(each.model), *check(each, self.codec)]
             for place, message in found:  # a gather is written as part of its Split
                 faults.append(
@@ -93,6 +99,9 @@ class Flow(Step[Any], Generic[S]):
     def named(self, name: str) -> Embed:  # type: ignore[override]
         return self.embed(name=name)
 
+    def undo(self, body: Body[Any]) -> Embed:  # type: ignore[override]
+        return self.embed().undo(body)
+
     def _as_step(self) -> Step[Any]:
         return self.embed()
 
@@ -101,7 +110,7 @@ class Flow(Step[Any], Generic[S]):
         """What a run records of the flow that it starts on."""
         models = [each.model for each in self.definition.family()]
         data = msgspec.json.encode(list(map(_as_json, models)))
-        cleans_up = any(
+        cleans_up = self.plan.undoes or any(
             model.post or any(isinstance(each, Try) and each.finally_ for each in model.walk())
             for model in models
         )

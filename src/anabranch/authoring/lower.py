@@ -116,6 +116,8 @@ class Lowering:
         placement, ports = self._placement(step, id, out)
         out.append(placement)
         placement.routes = dict.fromkeys(ports.onward, following)
+        if step._undo is not None:
+            placement.undo = self._graph(step._undo, f"{id}:undo")
         routes = {text_of(port): body for port, body in step.routes.items()}
         if ports.others is not None and not step._bad_routes:
             known = [*ports.onward, *ports.others]
@@ -150,7 +152,7 @@ class Lowering:
             case s.Sleep():
                 return g.Sleep(id=id, seconds=seconds(step.duration)), _Ports()
             case s.End():
-                return g.Terminal(id=id, name=text_of(step.name), failed=step.failed), _Ports(())
+                return self._terminal(step, id), _Ports(())
             case s.Break() | s.Continue():
                 return (g.Break if isinstance(step, s.Break) else g.Continue)(id=id), _Ports(())
         self._report(id, f"{type(step).__name__} is no kind of step. Write a function with @node.")
@@ -159,8 +161,11 @@ class Lowering:
     def _single(self, node: Node[Any, ..., Any], id: str) -> tuple[g.Single, _Ports]:
         name = self._catalog.node(node, id)
         single = g.Single(id=id, node=name, retry=node.retry, timeout=seconds(node.timeout))
+        single.once = bool(node.once)
         if (code := self._catalog.code.get(name)) is None:
             return single, _Ports(others=None)
+        if single.once and g.AGAIN in code.ports:
+            self._report(id, f"has once=True, so the answer {g.AGAIN!r} cannot be a port as well.")
         return single, _Ports(code.ports, required=code.ports if len(code.ports) > 1 else ())
 
     def _split(self, step: s.Split[Any], id: str, out: list[g.Placement]) -> g.Gather:
@@ -266,6 +271,21 @@ class Lowering:
         ports = [name for name, end in ends.items() if not end.failed]
         required = [port for port in ports if port != g.DONE and len(ports) > 1]
         return embedded, _Ports(ports, ends, required)
+
+    def _terminal(self, step: s.End, id: str) -> g.Terminal:
+        end = g.Terminal(id=id, name=text_of(step.name), failed=step.failed)
+        end.inputs, own = dict(step.inputs or {}), self.own[0].model.name
+        if step.start is None:
+            return end
+        if step.start != own and flow_of(step.start) is None:
+            advice = f"Give a Flow, or this flow's own name, {own!r}."
+            self._report(id, f"cannot start {step.start!r:.60}. {advice}")
+            return g.Terminal(id=id, name=end.name, failed=end.failed)
+        end.start = step.start if isinstance(step.start, str) else step.start.name
+        end.inputs = {"": ""} if step.inputs is None else end.inputs
+        if self.definition.starts.setdefault(end.start, step.start) != step.start:
+            self._report(id, f"starts a second flow called {end.start!r}. Rename one.")
+        return end
 
     def _include(self, flow: Definition, id: str) -> str:
         name = flow.model.name

@@ -39,13 +39,14 @@ class Node(Step[S_contra], Generic[S_contra, A, R]):
         retry: Retry | None = None,
         timeout: Duration | None = None,
         batch: bool = False,
+        once: bool = False,
     ) -> None:
         if not callable(function):
             raise TypeError(f"@node goes on a function, not {function!r}. Did you mean name=...?")
         update_wrapper(self, function, updated=())
         self.function: Callable[A, R] = function
         self.node_name = name_of(function) if name is None else name
-        self.retry, self.timeout, self.batch = retry, timeout, batch
+        self.retry, self.timeout, self.batch, self.once = retry, timeout, batch, once
 
     def __call__(self, *args: A.args, **kwargs: A.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -107,6 +108,7 @@ class _Options(TypedDict, total=False):
     name: str | None
     retry: Retry | None
     timeout: Duration | None
+    once: bool
 
 
 @overload
@@ -137,13 +139,15 @@ def node(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     batch: bool = False,
+    once: bool = False,
 ) -> Any:
     """Make a node of a function, a bound method or a callable object.
 
     Its return type declares its ports: `Literal["a", "b"]`, or None for the one port "done".
     `timeout` limits each try. With `batch=True` it takes a list of states, and returns a port
-    for each.
+    for each. With `once=True`, wherever another node would be called again though it may have
+    had its effect, the strand parks and asks.
     """
     if function is None:
-        return lambda function: Node(function, name, retry, timeout, batch)
-    return Node(function, name, retry, timeout, batch)
+        return lambda function: Node(function, name, retry, timeout, batch, once)
+    return Node(function, name, retry, timeout, batch, once)

@@ -163,12 +163,23 @@ class Sleep(_Routable[Any, Plain]):
 
 
 class End(Step[Any]):
-    """End the strand. The name becomes the run's outcome."""
+    """End the strand. The name becomes the run's outcome.
+
+    If it decides its flow, `start` (a Flow, or this flow's own name) begins a run of its own,
+    exactly once. That gets the state, or the paths that `inputs` maps to it.
+    """
 
     name: str
 
-    def __init__(self, name: str = "done", failed: bool = False) -> None:
-        self.name, self.failed = name, failed
+    def __init__(
+        self,
+        name: str = "done",
+        failed: bool = False,
+        *,
+        start: "Flow[Any] | str | None" = None,
+        inputs: Mapping[str, str] | None = None,
+    ) -> None:
+        self.name, self.failed, self.start, self.inputs = name, failed, start, inputs
 
 
 @dataclass(eq=False)

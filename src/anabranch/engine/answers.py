@@ -1,14 +1,15 @@
 """Finding the wait that an answer is for, checking the answer, and storing it."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
 
 from anabranch.authoring.flow import Flow
 from anabranch.contracts.store import StoredRun, StoredWait
 from anabranch.engine.archive import Archive
 from anabranch.model.errors import UsageError, ValueRefused, suggest
-from anabranch.model.graph import Wait
+from anabranch.model.graph import AGAIN, Placement, Single, Wait
 from anabranch.model.lifecycle import ENDS
+from anabranch.runtime.code import Definition
 from anabranch.runtime.wait import key_of
 from anabranch.state.conform import conform
 from anabranch.state.hints import hint_at
@@ -46,8 +47,8 @@ async def answer(archive: Archive, id: str, wait: str, value: Any) -> None:
                 f"The answer is too late: wait {found.name!r} of run {id} has been answered, "
                 "has timed out or was cancelled."
             )
-        if wait not in declared:
-            break
+        if not any(isinstance(each, Wait) and each.id == wait for _, each in _placements(flow)):
+            break  # a `once` node is never answered before it has asked
         if await store.answer_early(id, wait, _encode(flow, wait, declared[wait].values(), value)):
             return
     if wait in declared:
@@ -79,12 +80,19 @@ def declared_waits(flow: Flow[Any]) -> dict[str, dict[str, Any]]:
     None for a wait that keeps no answer.
     """
     declared: dict[str, dict[str, Any]] = {}
-    for each in flow.definition.family():
-        for wait in each.model.walk():
-            if isinstance(wait, Wait):
-                hint = None if wait.into is None else hint_at(each.state, wait.into)
-                declared.setdefault(wait.id, {})[each.model.name] = hint
+    for each, step in _placements(flow):
+        if isinstance(step, Wait):
+            hint = None if step.into is None else hint_at(each.state, step.into)
+        elif isinstance(step, Single) and step.once:
+            hint = Literal[(AGAIN, *each.code[step.node].ports)]
+        else:
+            continue
+        declared.setdefault(step.id, {})[each.model.name] = hint
     return declared
+
+
+def _placements(flow: Flow[Any]) -> Iterator[tuple[Definition, Placement]]:
+    return ((each, step) for each in flow.definition.family() for step in each.model.walk())
 
 
 def _encode(flow: Flow[Any], name: str, hints: Iterable[Any], value: Any) -> Wire:

@@ -2,19 +2,26 @@
 
 import shlex
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from anabranch.authoring.flow import Flow
 from anabranch.contracts.store import Store, StoredRun
-from anabranch.engine.run import OpenWait, Run
+from anabranch.engine.run import Details, OpenWait, Run
+from anabranch.engine.upgrade import Upgrade
 from anabranch.model.errors import UsageError, ValueRefused, suggest
 from anabranch.model.lifecycle import History
+from anabranch.runtime import records, snapshot
 from anabranch.runtime.events import Event, Narrator
 from anabranch.runtime.failure import Failure
-from anabranch.runtime.replay import Replay
+from anabranch.runtime.strand import Strand
+from anabranch.runtime.undo import failed_undos
 from anabranch.state.changes import apply
 from anabranch.state.codec import Codec, Untyped
 from anabranch.state.wire import Wire
+
+FLOW = "flow"
+"""The fact that a run has gone on with another version of its flow: the two digests."""
 
 
 class MissingFlow(UsageError):
@@ -35,7 +42,17 @@ class Archive:
         self._by_digest: dict[str, Flow[Any]] = {}
 
     def add(self, flow: Flow[Any]) -> None:
-        self.by_name[flow.name] = self._by_digest[flow.stored.digest] = flow
+        if self.by_name.get(flow.name) is not flow:
+            self.by_name[flow.name] = self._by_digest[flow.stored.digest] = flow
+            for each in flow.definition.family():
+                for started in each.starts.values():
+                    if started.name not in self.by_name:
+                        self.add(started)
+
+    def upgrade(self, root: Strand, digest: str, flow: Flow[Any]) -> Upgrade:
+        return Upgrade(
+            root, flow, None if digest == flow.stored.digest else self.store.flow(digest)
+        )
 
     def flow(self, run: StoredRun) -> Flow[Any] | None:
         """The very flow that the run started on, or else the latest of its name."""
@@ -54,7 +71,13 @@ class Archive:
         raise UsageError(f"There is no run {id!r}. {advice.partition('Choose from')[0]}".strip())
 
     def input(self, id: str) -> Wire:
-        return apply(None, next(self.store.records(id))[-1])
+        """None for a fork, which has none."""
+        first = next(self.store.records(id))
+        return apply(None, first[-1]) if first[0] == records.OPEN else None
+
+    def history(self, id: str) -> History:
+        statuses = (each for each in self.store.records(id) if each[0] == records.STATUS)
+        return [(status, attempt, time, tick) for _, _, time, status, attempt, tick in statuses]
 
     def decode(self, flow: Flow[Any] | None, wire: Wire) -> Any:
         try:
@@ -71,9 +94,10 @@ class Archive:
     def load(self, run: StoredRun, *, lazily: bool = False) -> Run[Any]:
         flow = self.flow(run)
 
-        def details() -> tuple[Any, History]:
-            replay = Replay(self.store.records(run.id), Codec())
-            return self.decode(flow, replay.root.state.wire), replay.history
+        def details() -> Details[Any]:
+            root = snapshot.restore(self.store, run.id, Codec()).replay.root
+            state, history = self.decode(flow, root.state.wire), partial(self.history, run.id)
+            return state, history, failed_undos(root), root.facts.get("next")
 
         error = run.error and Failure.decode(run.error)
         waits = self.waits(run.id, flow) if run.status in ("running", "parked") else []

@@ -7,17 +7,18 @@ from time import monotonic
 from typing import Any
 
 from anabranch.authoring.flow import Flow
-from anabranch.contracts.store import Store, StoredRun, Taken
-from anabranch.engine.archive import Archive
+from anabranch.contracts.store import Journal, Record, Store, StoredRun, Taken
+from anabranch.engine.archive import FLOW, Archive
 from anabranch.engine.following import DurableRun
 from anabranch.engine.run import Run
 from anabranch.engine.runner import CANCEL_PATIENCE, Request
-from anabranch.model.errors import StoreError, UsageError, ValueRefused
+from anabranch.model.errors import StoreError, UsageError
 from anabranch.model.lifecycle import ENDS
-from anabranch.runtime import records
+from anabranch.runtime import records, snapshot
 from anabranch.runtime.execution import Execution, Interrupted
 from anabranch.runtime.host import Host
-from anabranch.runtime.replay import Replay
+from anabranch.state.changes import SET
+from anabranch.state.wire import Wire
 
 POLL = 0.05
 """Seconds between looks at what other processes have stored, and at timers that are due."""
@@ -32,6 +33,7 @@ class Durable:
     def __init__(self, host: Host, store: Store, *, timers: bool) -> None:
         self.host, self.store, self.archive = host, store, Archive(store)
         self.live: dict[str, Execution] = {}
+        host.store, host.hand_off = store, self._hand_off
         self._timers = timers
         self._closed = False
         self._stuck: dict[str, Flow[Any]] = {}
@@ -111,9 +113,7 @@ class Durable:
         execution = Execution(self.host, flow.plan, flow.codec, run.id)
         try:
             self.must_be_open(run.id)
-            execution.restore(Replay(self.store.records(run.id), flow.codec, execution))
-            _must_fit(execution)
-            execution.attach(journal)
+            self._restore(execution, journal, flow)
             if execution.crashed is not None:
                 raise execution.crashed
         except BaseException:
@@ -123,6 +123,37 @@ class Durable:
         self._stuck.pop(run.id, None)
         self._launch(execution, flow, timeout)
         return execution
+
+    def _restore(self, execution: Execution, journal: Journal, flow: Flow[Any]) -> None:
+        # Read again now that the run is ours: its last owner may have migrated it.
+        id, digest = execution.id, self.archive.find(execution.id).digest
+        restored = snapshot.restore(self.store, id, flow.codec)
+        upgrade = self.archive.upgrade(restored.replay.root, digest, flow)
+        upgrade.must_fit(id)
+        if upgrade.versions.pending:
+            journal.log((records.TREE, 0, execution.now(), restored.replay.snapshot()))
+        execution.restore(restored)
+        execution.attach(journal)
+        if digest != flow.stored.digest and execution.crashed is None:
+            execution.root.establish(FLOW, [digest, flow.stored.digest])
+            journal.set_flow(flow.stored, upgrade.versions.waits())
+
+    def _hand_off(self, execution: Execution, id: str, flow: Flow[Any], state: Wire) -> None:
+        assert execution.journal is not None
+        now = execution.now()
+        first: list[Record] = [
+            (records.OPEN, 0, now, None, "", 0, None, 0, False, [(SET, (), state)]),
+            (records.STATUS, 0, now, "pending", 1, monotonic()),
+        ]
+        execution.journal.enqueue(id, flow.stored, first)
+
+        async def start() -> None:
+            await _stored(execution)
+            with suppress(StoreError):  # it stays due
+                if run := self.store.run(id):
+                    await self._adopt(run)
+
+        self.host.spawn(start())
 
     def _launch(self, execution: Execution, flow: Flow[Any], timeout: float | None) -> None:
         self.live[execution.id] = execution
@@ -186,11 +217,18 @@ class Durable:
                 await execution.finished()
 
     async def catch_up(self, id: str) -> None:
-        """Fire a run's overdue timers, which came before any answer that comes now."""
+        """Fire a run's overdue timers, which came before any answer that comes now.
+
+        It also brings the run to the version of its flow that is at hand.
+        """
         await self.stored(id)
         run = self.archive.find(id)
         flow = self.archive.flow(run)
         overdue = run.status == "parked" and run.wake and self.has_work(run)
+        if flow and run.status not in ENDS and run.digest != flow.stored.digest:
+            # Its waits may have other names now, and a flow that does not fit gets no answer.
+            if self.store.is_free(run) and not overdue and await self.take(run, flow):
+                await self.stored(id)
         # With no open wait the answer is refused anyway, and should set nothing going.
         if (
             flow
@@ -241,25 +279,3 @@ class Durable:
 async def _stored(execution: Execution) -> None:
     if execution.journal is not None and (pending := execution.journal.pending()) is not None:
         await asyncio.shield(pending)  # the run's strands wait on it too
-
-
-def _must_fit(execution: Execution) -> None:
-    """Refuse, before anything runs, a flow that has lost what the run needs."""
-    plans = [execution.plan]
-    for plan in plans:
-        plans += [inner for inner in plan.flows.values() if inner not in plans]
-    strands = execution.root.family()
-    problems = [
-        f"it stands at {position!r}, which the flow no longer has"
-        for position in dict.fromkeys(strand.position for strand in strands)
-        if position is not None and not any(position in plan.steps for plan in plans)
-    ]
-    try:
-        _ = execution.root.state.working
-    except ValueRefused as refusal:
-        problems.append(f"its state no longer loads: {str(refusal).rstrip('.')}")
-    if problems:
-        raise UsageError(
-            f"Run {execution.id} cannot go on with this version of {execution.plan.name!r}: "
-            f"{'; '.join(problems)}. Resume it with the version that it started on."
-        )

@@ -10,21 +10,23 @@ from anabranch.authoring.base import S
 from anabranch.authoring.flow import Flow
 from anabranch.contracts.clock import Clock, SystemClock
 from anabranch.contracts.store import Store
-from anabranch.engine import answers
+from anabranch.engine import answers, entries, history
 from anabranch.engine.archive import Reader
 from anabranch.engine.bridge import Bridge
 from anabranch.engine.durable import Durable
 from anabranch.engine.following import DurableRun
 from anabranch.engine.handle import Events, Handle
 from anabranch.engine.run import Run, checked
-from anabranch.engine.runner import Request, Started
+from anabranch.engine.runner import Request, Started, run_id
 from anabranch.engine.sync import Blocking
 from anabranch.engine.volatile import Volatile
 from anabranch.model.errors import UsageError, suggest
-from anabranch.model.lifecycle import Status
+from anabranch.model.lifecycle import UNFINISHED, Status
 from anabranch.model.retry import Duration
+from anabranch.runtime import snapshot
 from anabranch.runtime.events import Event
 from anabranch.runtime.host import Host
+from anabranch.state import secret
 from anabranch.stores.location import Memory, locate
 from anabranch.stores.sqlite import SqliteStore
 
@@ -42,7 +44,8 @@ class Engine:
     `store` is a SQLite file or a folder for one. By default it is `$ANABRANCH_STORE`, or else
     `.anabranch/`. With None there is no journal: that is fastest, but a run cannot wait for an
     answer or be resumed. `flows` are those whose runs it can carry on. While it is open it fires
-    their timers, unless `timers` is False. `deps` reaches nodes as `ctx.deps`.
+    their timers, unless `timers` is False. `deps` reaches nodes as `ctx.deps`. A `Secret` is looked
+    up in `secrets`, and then in the environment.
 
     Closing it cancels nothing: unfinished runs stay in the store, ready to be resumed.
     """
@@ -55,6 +58,7 @@ class Engine:
         *,
         flows: Iterable[Flow[Any]] = (),
         deps: Any = None,
+        secrets: Mapping[str, str] | None = None,
         clock: Clock | None = None,
         timers: bool = True,
     ) -> None:
@@ -64,7 +68,7 @@ class Engine:
         for flow in self._flows:
             if not isinstance(flow, Flow):
                 raise UsageError(f"flows= takes a list of Flows, and {flow!r:.60} is none.")
-        self._clock = clock or SystemClock()
+        self._clock, self._secrets = clock or SystemClock(), secrets
         self._bridge = Bridge()
         self.sync = Blocking(self, self._bridge)
         """The same methods, blocking."""
@@ -105,7 +109,8 @@ class Engine:
             raise UsageError("The engine is open already.")
 
     async def _open(self) -> None:
-        self._host = host = Host(self._clock, self._deps)
+        self._host = host = Host(self._clock, self._deps, self._secrets)
+        secret.learn((self._secrets or {}).values())
         if self._path is None:
             self._runs = Volatile(host)
             return
@@ -239,7 +244,80 @@ class Engine:
 
         return [Handle(self._bridge, each, False) for each in await self._bridge.call(recover())]
 
+    async def fork(
+        self,
+        id: str,
+        *,
+        after: int | str,
+        edits: Mapping[str, Any] | None = None,
+        new_id: str | None = None,
+        block: bool = True,
+        check: bool = True,
+    ) -> Run[Any]:
+        """Start a new run from where another stood after a step, and wait as `run` does.
+
+        `after` is as for `state`, and `edits` are values by path in the state that that gives.
+        """
+
+        async def fork() -> Run[Any]:
+            runs, forked = self._durable("fork a run"), run_id(new_id)
+            await runs.stored(id)
+            archive, run = runs.archive, runs.archive.find(id)
+            first = history.forked(archive, run, after, edits or {}, self._clock.now())
+            if not await runs.store.enqueue(forked, archive.needed_flow(run).stored, *first):
+                raise UsageError(f"Run {forked} exists. Choose another id for the fork.")
+            return await self._result(await runs.resume(archive.find(forked)), block)
+
+        return checked(await self._bridge.call(fork()), check and block)
+
+    # The key-value store
+
+    async def get_kv(self, namespace: str) -> dict[str, Any]:
+        """All that a namespace holds. Records of classes that no flow here declares are dicts."""
+
+        async def get() -> dict[str, Any]:
+            return entries.read(self._durable("keep entries").archive, namespace)
+
+        return await self._bridge.call(get())
+
+    async def set_kv(
+        self, namespace: str, values: Mapping[str, Any] = {}, *, delete: Collection[str] = ()
+    ) -> None:
+        """Set and delete keys of a namespace, all at once."""
+
+        async def set() -> None:
+            await entries.write(self._durable("keep entries").archive, namespace, values, delete)
+
+        await self._bridge.call(set())
+
     # Looking
+
+    async def state(self, id: str, *, after: int | str) -> Any:
+        """The state as a step left it: that of its branch or item, if it ran in one.
+
+        `after` is the step's id, for its last commit, or an event's `seq`. 0 gives the input.
+        """
+
+        async def state() -> Any:
+            runs = self._durable("show history")
+            await runs.stored(id)
+            return history.state_after(runs.archive, runs.archive.find(id), after)
+
+        return await self._bridge.call(state())
+
+    async def incompatible(self, flow: Flow[Any]) -> dict[str, list[str]]:
+        """Why this version of a flow would refuse its unfinished runs, by id. Changes nothing."""
+
+        async def incompatible() -> dict[str, list[str]]:
+            archive, found = self._durable("check runs").archive, {}
+            for run in archive.store.runs(status=UNFINISHED, flow=flow.name):
+                root = snapshot.restore(archive.store, run.id, flow.codec).replay.root
+                if problems := archive.upgrade(root, run.digest, flow).problems:
+                    found[run.id] = list(problems)
+                await asyncio.sleep(0)
+            return found
+
+        return await self._bridge.call(incompatible())
 
     async def get(self, id: str) -> Run[Any]:
         return await self._bridge.call(self._get(id))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from anabranch.contracts.store import StoredRun
@@ -50,12 +51,13 @@ class DurableRun:
     def _from_memory(self, execution: Execution) -> Run[Any] | None:
         if execution.crashed is not None:
             raise execution.crashed
-        if execution.status in ENDS:
-            return run_of(execution, [])
         archive = self._runs.archive
+        history = partial(archive.history, self.id) if execution.restored else None
+        if execution.status in ENDS:
+            return run_of(execution, [], history)
         run = archive.find(self.id)
         waits = archive.waits(self.id, archive.flow(run)) if self._is_idle(run) else []
-        return run_of(execution, waits) if waits else None
+        return run_of(execution, waits, history) if waits else None
 
     def _is_idle(self, run: StoredRun) -> bool:
         early = run.wake is None or run.wake > self._runs.host.clock.now()

@@ -1,11 +1,12 @@
 """A run, as callers see it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from anabranch.model.errors import AnabranchError
 from anabranch.model.lifecycle import Change, History, Status
 from anabranch.runtime.failure import Failure
+from anabranch.runtime.ledger import FailedUndo
 
 S = TypeVar("S", covariant=True)
 
@@ -17,6 +18,9 @@ class OpenWait(NamedTuple):
     name: str
     key: str | None
     ask: Any
+
+
+Details = tuple[S, History | Callable[[], History], Sequence[FailedUndo], str | None]
 
 
 class Run(Generic[S]):
@@ -33,12 +37,12 @@ class Run(Generic[S]):
         outcome: str | None,
         error: Failure | None,
         waits: list[OpenWait],
-        details: tuple[S, History] | Callable[[], tuple[S, History]],
+        details: Details[S] | Callable[[], Details[S]],
     ) -> None:
         self.id, self.flow, self.status, self.attempt = id, flow, status, attempt
         self.outcome, self.error, self.waits, self._details = outcome, error, waits, details
 
-    def _loaded(self) -> tuple[S, History]:
+    def _loaded(self) -> Details[S]:
         if callable(self._details):  # a listing should not read every journal
             self._details = self._details()
         return self._details
@@ -51,7 +55,18 @@ class Run(Generic[S]):
     @property
     def history(self) -> list[Change]:
         """Each status that it has had, and when."""
-        return list(map(Change._make, self._loaded()[1]))
+        history = self._loaded()[1]  # a resume has read only the end of a long journal
+        return list(map(Change._make, history() if callable(history) else history))
+
+    @property
+    def failed_undos(self) -> list[FailedUndo]:
+        """The steps whose effects may still stand, last first. A new attempt tries them again."""
+        return list(self._loaded()[2])
+
+    @property
+    def next(self) -> str | None:
+        """The id of the run that its terminal has started."""
+        return self._loaded()[3]
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.flow}: {self.status}>"

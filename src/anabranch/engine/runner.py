@@ -2,18 +2,20 @@
 
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Protocol
 
 from anabranch.authoring.flow import Flow
 from anabranch.engine.run import OpenWait, Run
 from anabranch.model.errors import UsageError, ValueRefused
+from anabranch.model.lifecycle import History
 from anabranch.model.retry import Duration, seconds
 from anabranch.model.validate import is_duration
 from anabranch.runtime.events import Event
 from anabranch.runtime.execution import Execution
 from anabranch.runtime.host import Host
 from anabranch.runtime.strand import Strand
+from anabranch.runtime.undo import failed_undos
 from anabranch.state.conform import conform
 from anabranch.state.hints import name_of
 from anabranch.state.wire import Wire, same
@@ -23,6 +25,17 @@ CANCEL_PATIENCE = 2.0
 """Seconds that `cancel` waits for a run that is being worked on to clean up and end."""
 
 _MAX_ID = 200
+
+
+def run_id(given: str | None) -> str:
+    if given is None:
+        # Ids that grow with time keep a store's index compact.
+        return (int(time.time()).to_bytes(4) + os.urandom(6)).hex()
+    if not (isinstance(given, str) and 0 < len(given) <= _MAX_ID and given.isprintable()):
+        raise UsageError(
+            f"A run's id must be 1 to {_MAX_ID} printable characters, not {given!r:.60}."
+        )
+    return given
 
 
 class Request:
@@ -43,14 +56,7 @@ class Request:
         if not isinstance(flow, Flow):
             raise UsageError(f"Expected a Flow to run, got {flow!r:.60}.")
         self.flow, self._input, self.given_id = flow, state, id is not None
-        if id is None:
-            # Ids that grow with time keep a store's index compact.
-            id = (int(time.time()).to_bytes(4) + os.urandom(6)).hex()
-        elif not (isinstance(id, str) and 0 < len(id) <= _MAX_ID and id.isprintable()):
-            raise UsageError(
-                f"A run's id must be 1 to {_MAX_ID} printable characters, not {id!r:.60}."
-            )
-        self.id, self.timeout = id, None if timeout is None else seconds(timeout)
+        self.id, self.timeout = run_id(id), None if timeout is None else seconds(timeout)
         if timeout is not None and not is_duration(self.timeout):
             raise UsageError(f"timeout must be more than zero seconds, not {timeout!r}.")
         try:
@@ -88,9 +94,13 @@ def _equal(stored: Wire, given: Wire, again: Wire) -> bool:
     return same(stored, given) or not same(given, again)
 
 
-def run_of(execution: Execution, waits: list[OpenWait]) -> Run[Any]:
+def run_of(
+    execution: Execution, waits: list[OpenWait], history: Callable[[], History] | None = None
+) -> Run[Any]:
     """For an execution that has ended or left memory, whose state is free to be given away."""
-    details = (execution.root.state.loosen(), execution.history)
+    root = execution.root
+    undos = failed_undos(root) if execution.plan.undoes else ()
+    details = (root.state.loosen(), history or execution.history, undos, root.facts.get("next"))
     return Run(
         execution.id, execution.plan.name, execution.status, execution.attempt,
         execution.outcome, execution.error, waits, details,

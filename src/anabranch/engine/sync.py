@@ -37,3 +37,8 @@ class Blocking:
         self.runs = blocking(engine.runs)
         self.events = blocking(engine.events)
         self.recover = blocking(engine.recover)
+        self.fork = blocking(engine.fork)
+        self.state = blocking(engine.state)
+        self.incompatible = blocking(engine.incompatible)
+        self.get_kv = blocking(engine.get_kv)
+        self.set_kv = blocking(engine.set_kv)

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 from itertools import takewhile
 from typing import Any
 
+from anabranch.authoring.flow import Flow
 from anabranch.contracts.store import Record
 from anabranch.engine.run import Run
 from anabranch.engine.runner import CANCEL_PATIENCE, Request, run_of
@@ -14,6 +15,7 @@ from anabranch.model.lifecycle import ENDS
 from anabranch.runtime.events import Event, Narrator
 from anabranch.runtime.execution import Execution
 from anabranch.runtime.host import Host
+from anabranch.state.wire import Wire
 
 KEPT_EVENTS = 10_000
 """How far a reader of events may fall behind before it misses some."""
@@ -24,6 +26,11 @@ class Volatile:
         self.host = host
         self.live: dict[str, Execution] = {}
         self._started: dict[str, VolatileRun] = {}
+        host.hand_off = self._hand_off
+
+    def _hand_off(self, _: Execution, id: str, flow: Flow[Any], state: Wire) -> None:
+        if id not in self.live:
+            self.start(Request(flow, flow.codec.decode(state), id, None))
 
     async def run(self, request: Request) -> Run[Any]:
         task = asyncio.current_task(self.host.loop)
@@ -96,10 +103,10 @@ class Volatile:
 
     async def close(self) -> None:
         """Nothing could resume them, so they are cancelled, and get to clean up."""
-        going = [self.find(id) for id in self.live]
-        for each in going:
-            each.execution.cancel()
-        await asyncio.gather(*(each.settled() for each in going), return_exceptions=True)
+        while going := [each for each in map(self.find, self.live) if not each.over]:
+            for each in going:
+                each.execution.cancel()
+            await asyncio.gather(*(each.settled() for each in going), return_exceptions=True)
 
 
 def _result(execution: Execution) -> Run[Any]:
@@ -120,24 +127,24 @@ class VolatileRun:
             self.execution.host.announce(self.id)
 
     @property
-    def _over(self) -> bool:
+    def over(self) -> bool:
         return self.execution.status in ENDS or self.execution.crashed is not None
 
     def now(self) -> Run[Any]:
         each = self.execution
-        details = (each.root.state.snapshot(), each.history.copy())
+        details = (each.root.state.snapshot(), each.history.copy(), (), None)
         return Run(each.id, each.plan.name, each.status, 1, each.outcome, each.error, [], details)
 
     async def settled(self) -> Run[Any]:
         with self.execution.host.watching(self.id) as bell:
-            while not self._over:
+            while not self.over:
                 await bell.rung()
         return _result(self.execution)
 
     async def events(self, after: int = 0) -> AsyncGenerator[Event, None]:
         with self.execution.host.watching(self.id) as bell:
             while True:
-                over = self._over
+                over = self.over
                 fresh = list(takewhile(lambda event: event.seq > after, reversed(self.told)))  # noqa: B023
                 for event in reversed(fresh):
                     after = event.seq

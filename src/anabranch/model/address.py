@@ -1,6 +1,7 @@
 """Where a step happened."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 
 class Frame(NamedTuple):
@@ -19,6 +20,11 @@ class Address(tuple[Frame, ...]):
     """The frames from the flow down to a step. It prints as `scatter:check[3] > check`."""
 
     __slots__ = ()
+
+    @classmethod
+    def of(cls, frames: Iterable[Iterable[Any]]) -> "Address":
+        """From its stored form."""
+        return cls(map(Frame._make, frames))
 
     def __str__(self) -> str:
         return " > ".join(str(frame) for frame in self if frame.placement or frame.part)

@@ -67,6 +67,10 @@ class MergeConflict(Refusal):
     """Unrelated branches changed one path, and no rule settles it."""
 
 
+class ProcessKilled(Refusal):
+    """The process died in a step in each of three recoveries."""
+
+
 class QuorumNotMet(AnabranchError):
     """Too few branches of a split can still succeed."""
 

@@ -9,11 +9,15 @@ from anabranch.model.retry import Retry
 
 DONE = "done"
 FAILED = "failed"
+AGAIN = "again"
+"""The answer that has a `once` node called another time."""
 OUT = ""
 """The target of a route that leaves a body at its end."""
 
 OnError = Literal["fail", "continue"]
 Join = Literal["all", "first", "any"] | int
+CLEAN_UPS = ("finally", "undo")
+"""The bodies that no route leaves."""
 MERGE_RULES = ("same", "sum", "first", "last")
 SCATTER_PORTS = ("all_success", "partial", "all_error", "empty")
 
@@ -23,6 +27,7 @@ class Placement(Struct, kw_only=True, omit_defaults=True, tag_field="kind", tag=
 
     id: str
     routes: dict[str, str] = {}
+    undo: "Graph | None" = None
 
     @property
     def kind(self) -> str:
@@ -30,7 +35,7 @@ class Placement(Struct, kw_only=True, omit_defaults=True, tag_field="kind", tag=
 
     def bodies(self) -> dict[str, "Graph"]:
         """The graphs inside that work on the same state, and share the flow's ids."""
-        return {}
+        return {} if self.undo is None else {"undo": self.undo}
 
 
 class Graph(Struct):
@@ -49,6 +54,7 @@ class Single(Placement, kw_only=True):
     node: str
     retry: Retry | None = None
     timeout: float | None = None
+    once: bool = False
 
 
 class Split(Placement, kw_only=True):
@@ -96,7 +102,7 @@ class Loop(Placement, kw_only=True):
     max_iterations: int | None = None
 
     def bodies(self) -> dict[str, Graph]:
-        return {"body": self.body}
+        return {"body": self.body} | super().bodies()
 
 
 class Try(Placement, kw_only=True):
@@ -109,7 +115,8 @@ class Try(Placement, kw_only=True):
 
     def bodies(self) -> dict[str, Graph]:
         parts = {"body": self.body, "catch": self.catch, "finally": self.finally_}
-        return {name: graph for name, graph in parts.items() if graph is not None}
+        own = {name: graph for name, graph in parts.items() if graph is not None}
+        return own | super().bodies()
 
 
 class Embedded(Placement, kw_only=True):
@@ -134,10 +141,15 @@ class Sleep(Placement, kw_only=True):
 
 
 class Terminal(Placement, kw_only=True):
-    """Ends a strand. Equal terminals may stand in several bodies of one flow."""
+    """Ends a strand. Equal terminals may stand in several bodies of one flow.
+
+    If it decides its flow, the flow called `start` begins a run, with `inputs` from the state.
+    """
 
     name: str
     failed: bool = False
+    start: str | None = None
+    inputs: dict[str, str] = {}
 
 
 class Break(Placement):
@@ -153,6 +165,7 @@ class FlowModel(Struct, omit_defaults=True):
     graph: Graph
     pre: Graph | None = None
     post: Graph | None = None
+    migrations: list[str] = []
 
     def graphs(self) -> list[Graph]:
         return [graph for graph in (self.pre, self.graph, self.post) if graph is not None]

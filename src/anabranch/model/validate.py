@@ -26,10 +26,16 @@ def validate(flow: g.FlowModel) -> Iterator[Fault]:
         if not miswired:  # a step that a wrong route was meant for is not at fault
             yield from _unreachable(graph)
         yield from _splits(graph)
-    cleanups = [each.finally_ for each in flow.walk() if isinstance(each, g.Try)]
+    cleanups = [each.bodies().get(name) for each in flow.walk() for name in g.CLEAN_UPS]
     for body in filter(None, (flow.pre, flow.post, *cleanups)):
-        for end in (each for each in body.walk() if isinstance(each, g.Terminal)):
-            yield Fault(end.id, "cannot end the flow from a phase or a `finally_`.")
+        for each in body.walk():
+            if isinstance(each, g.Terminal):
+                yield Fault(each.id, "cannot end the flow from a phase, an undo or a `finally_`.")
+            elif each.undo is not None:
+                yield Fault(each.id, "has an undo, but no phase, undo or `finally_` is undone.")
+    for name, count in Counter(flow.migrations).items():
+        if count > 1:
+            yield Fault(flow.name, f"has {count} migrations called {name!r}. Rename the new one.")
     for placement in flow.walk():
         yield from (Fault(placement.id, message) for message in _settings(placement))
 
@@ -41,8 +47,7 @@ def _repeats(flow: g.FlowModel) -> Iterator[Fault]:
         if not isinstance(placement, _ENDS) or placement.id not in ends:
             counts[placement.id] += 1
         if isinstance(placement, _ENDS) and ends.setdefault(placement.id, placement) != placement:
-            advice = 'Give the failed one its own name: End("gave up", failed=True).'
-            yield Fault(placement.id, f"is both a failed and a successful end. {advice}")
+            yield Fault(placement.id, _clash(placement, ends[placement.id]))
     repeated = {id for id, count in counts.items() if count > 1}
     for id in counts:
         # An id that is made from a repeated one is mended with it.
@@ -56,6 +61,13 @@ def _repeats(flow: g.FlowModel) -> Iterator[Fault]:
             )
 
 
+def _clash(one: g.Placement, other: g.Placement) -> str:
+    if getattr(one, "failed", None) == getattr(other, "failed", None):
+        return "stands for two ends that hand off differently. Give each its own name."
+    advice = 'Give the failed one its own name: End("gave up", failed=True).'
+    return f"is both a failed and a successful end. {advice}"
+
+
 def _wiring(
     flow: g.FlowModel, graph: g.Graph, around: ChainMap[str, None], *, top: bool = False
 ) -> Iterator[Fault]:
@@ -66,7 +78,7 @@ def _wiring(
         if target in visible or (target == g.OUT and not top):
             continue
         if any(each.id == target for each in flow.walk()):
-            advice = "No route may enter a body midway, or leave a `finally_` or a phase."
+            advice = "No route may enter a body midway, or leave a `finally_`, an undo or a phase."
             yield Fault(place, f"cannot jump to {target!r}. {advice}")
         else:
             advice = suggest(target, sorted(visible))
@@ -76,17 +88,18 @@ def _wiring(
     for placement in graph.placements:
         for name, body in placement.bodies().items():
             # A jump out of clean-up would have to overrule the failure that it is cleaning up.
-            yield from _wiring(flow, body, ChainMap() if name == "finally" else visible)
+            yield from _wiring(flow, body, ChainMap() if name in g.CLEAN_UPS else visible)
 
 
 def _strays(graph: g.Graph, *, looping: bool = False) -> Iterator[Fault]:
     for placement in graph.placements:
         if isinstance(placement, g.Break | g.Continue) and not looping:
             yield Fault(
-                placement.id, "is not inside a Loop on the same state, or is in a `finally_`."
+                placement.id,
+                "is not inside a Loop on the same state, or is in a `finally_` or an undo.",
             )
         for name, body in placement.bodies().items():
-            inner = name != "finally" and (looping or isinstance(placement, g.Loop))
+            inner = name not in g.CLEAN_UPS and (looping or isinstance(placement, g.Loop))
             yield from _strays(body, looping=inner)
 
 
@@ -143,7 +156,11 @@ def _settings(placement: g.Placement) -> Iterator[str]:
         yield from _retry(retry)
     if isinstance(placement, g.Gather | g.Scatter):
         yield from choice("on_error", placement.on_error, get_args(g.OnError))
+    if isinstance(placement, _ENDS) and placement.undo is not None:
+        yield "does nothing that could be undone. Put .undo(...) on the step before it."
     match placement:
+        case g.Terminal(start=None) if placement.inputs:
+            yield "has inputs=, so it needs start=, the flow that gets them."
         case g.Split():
             yield from _needs(placement)
         case g.Gather():

@@ -4,12 +4,14 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from inspect import isawaitable
 from typing import Any, TypeVar
 
+from anabranch.model.errors import Refusal
 from anabranch.model.retry import Retry
 from anabranch.runtime.code import Code
-from anabranch.runtime.context import Context, abandon
+from anabranch.runtime.context import Context
 from anabranch.runtime.crew import Bell
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.strand import Strand
@@ -17,13 +19,16 @@ from anabranch.state.codec import SCALARS
 
 T = TypeVar("T")
 
-AWAIT = Code(lambda awaitable: awaitable, is_async=True, takes_context=False)
+AWAIT = Code(lambda awaitable: awaitable, is_async=True, takes_context=False, watched=False)
 """Awaits its argument, as interruptibly as user code."""
+ACQUIRE = replace(AWAIT, function=asyncio.Lock.acquire)
 
 
 async def call(strand: Strand, code: Code, argument: Any, timeout: float | None = None) -> Any:
     """One try. All that was logged before is stored first: that is the engine's one barrier."""
     run = strand.run
+    if run.suspects is not None and code.watched:
+        return await run.suspects.call(strand, code, argument, timeout)
     if run.journal is not None and (stored := run.journal.pending()) is not None:
         await stored
     if strand.stopped:
@@ -59,7 +64,7 @@ async def call(strand: Strand, code: Code, argument: Any, timeout: float | None 
     if error is None:
         return result
     if code.takes_context:
-        abandon(args[-1])
+        args[-1]._abandon()
     strand.check()
     raise strand.fail(error)
 
@@ -104,6 +109,7 @@ async def back_off(strand: Strand) -> None:
     scheduled = strand.noted_for_attempt("retry")
     if scheduled is not None and scheduled[1] > strand.run.now():
         bell = Bell()
+        strand.run.expect(scheduled[1])
         timer = strand.run.host.clock.call_at(scheduled[1], bell.ring)
         try:
             await call(strand, AWAIT, bell.rung())
@@ -125,10 +131,17 @@ async def retrying(strand: Strand, retry: Retry, once: Callable[[], Awaitable[T]
 async def ask(strand: Strand, code: Code, argument: Any) -> Any:
     """Call a quick, pure function, such as `until`. A thread would cost more than it does."""
     if code.is_async:
-        return await call(strand, code, argument)
-    try:
-        return code.function(*((argument, Context(strand)) if code.takes_context else (argument,)))
-    except BaseException as error:
-        if is_from_outside(error, asyncio.current_task()):
-            raise
-        raise Failure.of(error, strand.address(strand.step))  # noqa: B904
+        answer = await call(strand, code, argument)
+    else:
+        args = (argument, Context(strand)) if code.takes_context else (argument,)
+        try:
+            answer = code.function(*args)
+        except BaseException as error:
+            strand.draft = None
+            if is_from_outside(error, asyncio.current_task()):
+                raise
+            raise Failure.of(error, strand.address(strand.step))  # noqa: B904
+    draft, strand.draft = strand.draft, None
+    if draft is not None and draft.seal() is not None:
+        raise Refusal("only a node or a scatter function can write to the key-value store.")
+    return answer

@@ -1,7 +1,7 @@
 """User code, and the flow definitions that name it."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from opcode import opmap
 from typing import Any, NamedTuple
 
@@ -20,6 +20,8 @@ class Code:
     takes: Any = Any
     """The declared type of its first argument."""
     gives: Any = Any
+    watched: bool = True
+    """Whether a death of the process may be its fault."""
 
     @property
     def awaits(self) -> bool:
@@ -62,6 +64,21 @@ class Strategy:
         raise NotImplementedError(f"{self.name} needs a method fold(self, state, result).")
 
 
+@dataclass(frozen=True)
+class Migration:
+    """How the runs that started before a change to a flow are brought up to date, once each.
+
+    `renamed` gives the new id of each placement by its old one. `state` is given the old state
+    as a dict, and changes it or returns another. It is called for every copy of the state that
+    a run holds, and by `check --runs`, so it must have no other effect.
+    """
+
+    name: str
+    _: KW_ONLY
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    state: Callable[[dict[str, Any]], Mapping[str, Any] | None] | None = None
+
+
 @dataclass(eq=False)
 class Definition:
     """A flow's model, its state's type, and what the names in the model stand for."""
@@ -73,6 +90,9 @@ class Definition:
     flows: dict[str, "Definition"] = field(default_factory=dict)
     types: tuple[Any, ...] = ()
     """What the state may hold where its type says Any."""
+    migrations: Sequence[Migration] = ()
+    starts: dict[str, Any] = field(default_factory=dict)
+    """The `Flow` that each name in a terminal's `start` stands for."""
 
     def family(self) -> list["Definition"]:
         """Itself and every flow that it can run, at any depth."""

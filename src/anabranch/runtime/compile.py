@@ -4,7 +4,7 @@ from typing import Any
 
 from anabranch.model import graph as g
 from anabranch.model.topology import ENTRYPOINTS, Topology
-from anabranch.runtime import embedded, loop, scatter, single, split, try_, wait
+from anabranch.runtime import embedded, loop, once, scatter, single, split, try_, undo, wait
 from anabranch.runtime.code import Definition
 from anabranch.runtime.step import Body, Plan, Step
 
@@ -53,6 +53,10 @@ def _link(step: Step[Any], topology: Topology) -> None:
     for name, graph in placement.bodies().items():
         step.bodies[name] = _body(plan, graph, f"{step.id}:{name}")
     step.guards = g.FAILED in step.routes
+    if placement.undo is not None:
+        step.undo = undo.owe
+    holds_steps = not isinstance(placement, g.Single | g.Wait | g.Sleep)
+    step.owes = placement.undo is not None or (plan.undoes and holds_steps)
     step.recovers = step.id not in topology.ordinary
     if topology.gathers:
         ahead = topology.ahead
@@ -73,7 +77,8 @@ def _link(step: Step[Any], topology: Topology) -> None:
             if g.DONE in code.ports:
                 step.returns[None] = step.routes[g.DONE]
             step.guards |= placement.retry is not None
-            if not (
-                step.guards or step.narrows or placement.timeout or code.takes_context or code.batch
-            ):
+            special = placement.timeout or code.takes_context or code.batch or step.owes
+            if placement.once:
+                step.run = once.run
+            elif not (step.guards or step.narrows or special):
                 step.quick = code.is_async

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic
 
 from anabranch.model.address import Address, Frame
-from anabranch.model.graph import FAILED, Loop, Try
-from anabranch.runtime import records
+from anabranch.model.errors import Refusal
+from anabranch.model.graph import FAILED, Loop
+from anabranch.runtime import keys, records
+from anabranch.runtime.draft import Draft, Entries
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.strand import Strand
 from anabranch.state.readonly import read_only
+from anabranch.state.secret import mask
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -40,11 +43,12 @@ class Pass:
 class Context(Generic[Deps]):
     """The optional second argument of a node or a scatter function."""
 
-    __slots__ = ("_abandoned", "_frame", "_strand")
+    __slots__ = ("_abandoned", "_draft", "_frame", "_strand")
 
     def __init__(self, strand: Strand) -> None:
         self._strand = strand
         self._abandoned = False
+        self._draft: Draft | None = None
         # An abandoned thread may ask long after the strand has moved on.
         step = getattr(strand, "step", None)
         self._frame = () if step is None else (Frame(step.id, strand.visits.get(step.id, 0)),)
@@ -60,15 +64,21 @@ class Context(Generic[Deps]):
     @property
     def key(self) -> str:
         """An idempotency key: the same for every try at this address, in any process."""
-        # Work that a `finally_` has cleaned up is new work when an outer Try retries it.
-        tries: list[int] = []
-        cleaned = False
-        for strand in self._strand.ancestry():
-            if cleaned:
-                tries.append(strand.again)
-            holder = _holder(strand)
-            cleaned |= isinstance(holder, Try) and holder.finally_ is not None
-        return self._strand.digest(self.address, tries if any(tries) else ())
+        return keys.idempotency_key(self._strand, self.address)
+
+    def kv(self, namespace: str) -> Entries:
+        """A mapping that outlives the run. What a step writes commits with the step.
+
+        If another step has changed what this one read, this one runs again.
+        """
+        strand = self._strand
+        if strand.run.host.store is None:
+            raise Refusal("an engine with no journal has no key-value store. Give it a store.")
+        if self._draft is None:
+            self._draft = Draft(strand.run.host.store, strand.run.codec)
+            if self._is_current():
+                strand.draft = self._draft
+        return Entries(self._draft, namespace)
 
     @property
     def deps(self) -> Deps:
@@ -92,7 +102,7 @@ class Context(Generic[Deps]):
         """The pass of the innermost loop."""
         current = None
         for strand in list(self._strand.ancestry())[::-1]:
-            if strand.parent and isinstance(_holder(strand), Loop):
+            if strand.parent and isinstance(strand.holder(), Loop):
                 assert isinstance(strand.frame.part, int)
                 current = Pass(strand.frame.part, strand.parent.notes.get("passes"), current)
         return current
@@ -115,13 +125,17 @@ class Context(Generic[Deps]):
     def emit(self, name: str, data: Any = None) -> None:
         """Add an event to the run's. `data` is any value that a state could hold."""
         run = self._strand.run
-        wire = run.codec.encode([name, data])
+        wire = run.codec.encode(mask([name, data]))
         if run.host.on_loop():
             self._log(wire)
         else:
             run.host.threads.post(self._log, wire)
 
     def _log(self, wire: Any) -> None:
+        if self._is_current():
+            self._strand.log(records.EMIT, *wire)
+
+    def _is_current(self) -> bool:
         # A task or thread that a node left behind may call when the journal has closed its strand.
         strand = self._strand
         attached = all(
@@ -129,16 +143,7 @@ class Context(Generic[Deps]):
             for each in strand.ancestry()
         )
         current = all(strand.visits.get(at.placement, 0) == at.visit for at in self._frame)
-        if attached and current and not self._abandoned:
-            strand.log(records.EMIT, *wire)
+        return attached and current and not self._abandoned
 
-
-def abandon(context: Context) -> None:
-    context._abandoned = True
-
-
-def _holder(strand: Strand) -> object:
-    """The placement that a strand runs inside."""
-    step = getattr(strand.parent, "step", None)
-    inside = step and step.plan.steps.get(strand.frame.placement)
-    return inside and inside.placement
+    def _abandon(self) -> None:
+        self._abandoned, self._strand.draft = True, None

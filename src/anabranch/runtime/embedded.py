@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
+from anabranch.model.address import Address, Frame
 from anabranch.model.errors import FailedEnd, Refusal, suggest
 from anabranch.model.graph import DONE, Embedded, Terminal
+from anabranch.runtime import keys, undo
 from anabranch.runtime.crew import Crew
-from anabranch.runtime.failure import Failure, Stopped
+from anabranch.runtime.failure import Crashed, Failure, Stopped
 from anabranch.runtime.step import Plan, Step
 from anabranch.runtime.strand import POST, PRE, Strand
 from anabranch.runtime.try_ import ensure
@@ -21,7 +23,6 @@ MAX_DEPTH = 1000
 """How many strands may enclose an embedded flow."""
 
 _SHALLOW = 16
-_WHOLE = {"": ""}
 
 
 async def run_flow(strand: Strand, plan: Plan) -> Terminal:
@@ -31,9 +32,32 @@ async def run_flow(strand: Strand, plan: Plan) -> Terminal:
         strand.guarded = True
         exit = await _with_post(strand, plan)
     else:
-        exit = await (walk(strand) if plan.pre is None else _with_pre(strand, plan))
-    terminal: Terminal = plan.steps[strand.facts.get("doom", exit.id)].placement
+        plain = plan.pre is None and not plan.undoes
+        exit = await (walk(strand) if plain else _with_pre(strand, plan))
+    terminal = _deciding(strand, exit)
+    if terminal.start is not None and "next" not in strand.facts:
+        _hand_off(strand, terminal, plan.definition.starts[terminal.start])
     return terminal
+
+
+def _deciding(strand: Strand, exit: Step[Any]) -> Terminal:
+    terminal: Terminal = exit.plan.steps[strand.facts.get("doom", exit.id)].placement
+    return terminal
+
+
+def _hand_off(strand: Strand, terminal: Terminal, flow: Any) -> None:
+    """The next run is stored in the commit that ends this flow, under an id that never varies."""
+    run, address = strand.run, Address((*strand.address(), Frame(terminal.id)))
+    try:
+        values = mapped(run.codec, strand.state.snapshot(), terminal.inputs)
+        wire = flow.codec.encode(assembled(flow.plan, values))
+    except Refusal as refusal:
+        raise Failure.of(refusal, address)  # noqa: B904
+    if run.crashed is not None:
+        raise Crashed
+    id = keys.digest(strand, address, keys.times_undone(strand, address))[:20]
+    strand.establish("next", id)
+    run.host.hand_off(run, id, flow, wire)
 
 
 async def _with_pre(strand: Strand, plan: Plan) -> Step[Any]:
@@ -57,7 +81,11 @@ async def _with_pre(strand: Strand, plan: Plan) -> Step[Any]:
         strand.establish("prepared", attempt)
         if strand.step.graph is None:
             strand.check()
-    return await walk(strand)
+    if not plan.undoes:
+        return await walk(strand)
+    return await undo.scope(
+        strand, lambda: walk(strand), lambda exit: _deciding(strand, exit).failed
+    )
 
 
 async def _with_post(strand: Strand, plan: Plan) -> Step[Any]:
@@ -86,7 +114,7 @@ async def run(strand: Strand, step: Step[Embedded]) -> Step[Any]:
         strand.note("flow", name)
     start = None
     if strand.find(None) is None:
-        if placement.inputs == _WHOLE:
+        if placement.inputs == undo.WHOLE:
             start = State(codec, strand.state.settled())
         else:
             start = isolated(strand, plan, mapped(codec, strand.working(), placement.inputs))
@@ -99,7 +127,7 @@ async def run(strand: Strand, step: Step[Embedded]) -> Step[Any]:
         if terminal.failed:
             raise FailedEnd(f"flow {name!r} ended at {port!r}")
         port = DONE
-    if placement.outputs == _WHOLE:
+    if placement.outputs == undo.WHOLE:
         strand.state.settled()
         changes = strand.replace(child.state.settled(), child.state.swapped or ())
         return strand.advance(port, changes)
@@ -151,6 +179,13 @@ def mapped(codec: Codec, source: Any, mapping: Mapping[str, str]) -> dict[str, A
 
 
 def isolated(strand: Strand, plan: Plan, values: Mapping[str, Any]) -> State:
+    codec, state = strand.run.codec, assembled(plan, values)
+    return (
+        State.of(codec, state) if strand.run.journal is None else State(codec, codec.encode(state))
+    )
+
+
+def assembled(plan: Plan, values: Mapping[str, Any]) -> Any:
     """A new state for a flow, from values by path. The path "" gives all of it."""
     fields = {path: value for path, value in values.items() if path and "." not in path}
     whole = values.get("", {})
@@ -158,7 +193,4 @@ def isolated(strand: Strand, plan: Plan, values: Mapping[str, Any]) -> State:
     for path, value in values.items():
         if "." in path or (path and type(whole) is not dict):
             paths.write(state, path, value)
-    codec = strand.run.codec
-    return (
-        State.of(codec, state) if strand.run.journal is None else State(codec, codec.encode(state))
-    )
+    return state

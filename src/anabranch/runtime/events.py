@@ -12,7 +12,18 @@ from anabranch.state.merge import dotted
 from anabranch.state.wire import Wire
 
 Kind = Literal[
-    "status", "started", "committed", "failed", "retry", "item", "pass", "wait", "sleep", "emit"
+    "status",
+    "started",
+    "committed",
+    "failed",
+    "retry",
+    "item",
+    "pass",
+    "wait",
+    "sleep",
+    "emit",
+    "undo",
+    "next",
 ]
 
 
@@ -50,11 +61,13 @@ class Narrator:
         self._seq += 1
         if kind == records.OPEN:
             self._open(number, *fields[:4])
+        elif kind == records.TREE:
+            self._plant(fields[0][-1])
         if (strand := self._strands.get(number)) is None:
             return None
         if kind in (records.START, records.STEP, records.FAIL):
             strand.current = Address((*strand.address, Frame(*fields[:2])))
-        if kind == records.STEP:
+        if kind in (records.STEP, records.BACK):
             self._forget(list(strand.children.values()))
         elif kind == records.CLOSE:
             self._forget([strand])
@@ -65,9 +78,20 @@ class Narrator:
         if (told := self._describe(kind, fields)) is None:
             return None
         address = Address() if kind == records.STATUS else strand.current
+        if kind == records.UNDONE:
+            address = Address.of(fields[-1])
         return Event(self._seq, time, told[0], address, told[1])
 
-    def _open(self, number: int, parent: int, placement: str, visit: int, part: Any) -> None:
+    def _plant(self, tree: Wire) -> None:
+        self._strands.clear()
+        for strand in tree:
+            number, position = strand["number"], strand["position"]
+            self._open(number, *strand["place"] or (None, "", 0, None))
+            if position is not None:
+                place, visit = self._strands[number], strand["visits"].get(position, 0)
+                place.current = Address((*place.address, Frame(position, visit)))
+
+    def _open(self, number: int, parent: Any, placement: str, visit: int, part: Any) -> None:
         above = self._strands.get(parent)
         address = Address((*above.address, Frame(placement, visit, part)) if above else ())
         strand = self._strands[number] = _Place(number, above, address, address, {})
@@ -98,6 +122,10 @@ class Narrator:
             case records.ITEM, index, port, _, failure:
                 error = failure and Failure.decode(failure).summary()
                 return "item", {"index": index, "port": port, "error": error}
+            case records.UNDONE, _, failure, _:
+                return "undo", {"error": failure and Failure.decode(failure).summary()}
+            case records.FACT, "next", id:
+                return "next", {"id": id}
             case records.EMIT, name, data:
                 return "emit", {"name": decode(name), "data": decode(data)}
             case records.NOTE, "retry", _, [failed, at, _, type, message]:

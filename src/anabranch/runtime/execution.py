@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -10,15 +12,16 @@ from anabranch.contracts.store import Journal, Record
 from anabranch.model.errors import FailedEnd, StoreError
 from anabranch.model.graph import Terminal
 from anabranch.model.lifecycle import ENDS, MOVES, History, Status
-from anabranch.runtime import records
+from anabranch.runtime import records, snapshot
 from anabranch.runtime.crew import Bell
 from anabranch.runtime.embedded import run_flow
 from anabranch.runtime.failure import Crashed, Failure, Parked, Stopped
 from anabranch.runtime.host import Host
-from anabranch.runtime.replay import Replay
 from anabranch.runtime.step import Plan
 from anabranch.runtime.strand import Strand
+from anabranch.runtime.suspects import Suspects
 from anabranch.runtime.walk import limit
+from anabranch.state import secret
 from anabranch.state.codec import Codec
 from anabranch.state.wire import Wire
 
@@ -42,6 +45,10 @@ class Execution:
     crashed: BaseException | None = None
     cancelled = False
     next_strand = 0
+    next_snapshot = 0
+    restored = False
+    suspects: Suspects | None = None
+    _wake = inf
     caller: asyncio.Task[Any] | None = None
     """The user's own task, if the run has none of its own."""
     caller_cancels = 0
@@ -60,18 +67,31 @@ class Execution:
         self.answers: dict[str, Wire] = {}
         self.waiting: dict[str, Strand] = {}
         self.root.guarded = True
+        if self.restored:
+            self.suspects = Suspects.of(self, orphaned=journal.orphaned)
+        else:
+            self.next_snapshot = snapshot.EVERY
         journal.attach(self)
 
     def committed(self) -> None:
         self.host.breath = monotonic() + _SLICE  # the loop has just had its turn
         self.host.announce(self.id)
+        journal, store = self.journal, self.host.store
+        if journal and store and journal.stored >= self.next_snapshot and self.status not in ENDS:
+            with suppress(StoreError):  # the next write finds that out
+                self.next_snapshot = snapshot.take(store, self.id, journal.stored)
 
-    def restore(self, replay: Replay) -> None:
-        self.root, self.history, self.next_strand = replay.root, replay.history, replay.next_strand
+    def restore(self, restored: snapshot.Restored) -> None:
+        replay, self.next_snapshot = restored
+        self.root, self.next_strand, self.restored = replay.root, replay.next_strand, True
         self.status, self.attempt, *_ = replay.history[-1]
+        for strand in replay.strands.values():
+            strand.run = self
 
     async def drive(self) -> None:
         """Run until an end, or until the run has left memory. A crash is left in `crashed`."""
+        secrets = self.host.secrets
+        token = None if secrets is None else secret.source.set(secrets)
         try:
             while self.status == "running":
                 try:
@@ -89,6 +109,9 @@ class Execution:
         except BaseException as error:
             self.abort(error)
         finally:
+            if token is not None:
+                with suppress(ValueError):  # an abandoned task is collected in another context
+                    secret.source.reset(token)
             while self.alarms:
                 self.alarms.popitem()[1][1].cancel()
 
@@ -96,8 +119,10 @@ class Execution:
         root = self.root
         if self.status in ENDS:
             self.status, self.attempt = "pending", self.attempt + 1
-        if self.status == "pending":
             self._record()
+        elif not self.restored:
+            self._record()
+        if self.status == "pending":
             timeout = timeout or root.facts.get("timeout")
         if self.status != "running":
             self._move("running")
@@ -147,6 +172,9 @@ class Execution:
         if self.journal is not None and status != "parked":
             error = self.error and self.error.encode()
             self.journal.set_status(status, self.attempt, self.outcome, error)
+            self._wake = inf
+            if status == "running" and self.alarms:
+                self.expect(min(when for when, _ in self.alarms.values()))
 
     def _record(self) -> None:
         tick = monotonic()
@@ -237,6 +265,16 @@ class Execution:
 
         if (strand, name) not in self.alarms:
             self.alarms[strand, name] = (when, self.host.clock.call_at(when, ring))
+            self.expect(when)
+
+    def expect(self, when: float) -> None:
+        """Store a timer's time, so that any engine can take the run up then if we have died.
+
+        One that is called off stays stored. At worst the run is recovered unasked.
+        """
+        if when < self._wake and self.journal is not None and self.crashed is None:
+            self._wake = when
+            self.journal.set_wake(when)
 
     def disarm(self, strand: Strand, name: str) -> None:
         if alarm := self.alarms.pop((strand, name), None):

@@ -19,7 +19,7 @@ class Harvest:
     def __init__(self, strand: Strand, step: Step[Scatter], items: Sequence[Any]) -> None:
         self._strand, self._scatter, self._items = strand, step.placement, items
         self._codec, self._journal = strand.run.codec, strand.run.journal
-        self._wanted = bool(self._scatter.into or self._scatter.strategy)
+        self.wanted = bool(self._scatter.into or self._scatter.strategy)
         self._values: list[Any] = [None] * len(items) if self._scatter.into else []
         self._failures: dict[int, dict[str, Any]] = {}
         self._left = len(items)
@@ -32,6 +32,8 @@ class Harvest:
             self._early: dict[int, tuple[str, Any] | int] = {}
             self._accumulator = strand.state.snapshot()
             self._strategy.start(self._accumulator)
+        # A snapshot would be as long as the results' records, until the gather replaces them.
+        strand.run.next_snapshot += len(items)
         self.missing: Sequence[int] = range(len(items))
         if len(strand.notes) > 1:
             self.missing = [index for index in self.missing if not self._restore(index)]
@@ -54,7 +56,7 @@ class Harvest:
     def add(self, index: int, port: str, value: Any) -> None:
         if self._strand.run.log is not None:
             wire = None
-            if self._wanted and self._journal is not None:
+            if self.wanted and self._journal is not None:
                 wire = self._codec.encode(value)
                 value = value if type(value) in SCALARS else self._codec.decode(wire)
             self._strand.log(records.ITEM, index, port, wire, None)
@@ -100,6 +102,7 @@ class Harvest:
     async def gather(self) -> tuple[str, list[Change]]:
         """Put the results and the failures into the state. Returns the port, and the changes."""
         strand, scatter, failures = self._strand, self._scatter, self._failures
+        strand.run.next_snapshot -= len(self._items)
         if self._strategy is None:
             state = strand.working()
         else:

@@ -2,20 +2,34 @@
 
 import asyncio
 import threading
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakValueDictionary
 
 from anabranch.contracts.clock import Clock
+from anabranch.contracts.store import Store
 from anabranch.runtime.crew import Bell
+from anabranch.runtime.suspects import Quarantine
 from anabranch.runtime.threads import Threads
+from anabranch.state.wire import Wire
+
+if TYPE_CHECKING:
+    from anabranch.runtime.execution import Execution
 
 T = TypeVar("T")
 
 
 class Host:
-    def __init__(self, clock: Clock, deps: Any) -> None:
-        self.clock, self.deps = clock, deps
+    store: Store | None = None
+    hand_off: Callable[["Execution", str, Any, Wire], None]
+    """Starts a run with this id, flow and state, as part of what the execution logs now."""
+
+    def __init__(self, clock: Clock, deps: Any, secrets: Mapping[str, str] | None = None) -> None:
+        self.clock, self.deps, self.secrets = clock, deps, secrets
+        self.quarantine = Quarantine()
+        self.turns = WeakValueDictionary[str, asyncio.Lock]()
+        """By namespace, for the steps that have met a conflict in it."""
         self.loop = asyncio.get_running_loop()
         self.threads = Threads(self.loop)
         self.tasks: set[asyncio.Task[Any]] = set()

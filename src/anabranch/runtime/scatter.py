@@ -11,6 +11,7 @@ from typing import Any
 from anabranch.model.address import Address, Frame
 from anabranch.model.errors import FailedEnd
 from anabranch.model.graph import DONE, Scatter
+from anabranch.runtime import entries
 from anabranch.runtime.calls import AWAIT, call, retrying
 from anabranch.runtime.code import Code
 from anabranch.runtime.crew import Crew
@@ -40,6 +41,7 @@ class _Scattering:
         strand.begin(step, {"total": len(self.items)})
         self.crew = Crew(strand)
         self.hired = count()
+        self.begun = {part for placement, part in strand.children if placement == step.id}
         self.harvest = Harvest(strand, step, self.items)
         self.fresh = iter(self.harvest.missing)
         self.hands_wanted = len(self.harvest.missing)
@@ -69,7 +71,7 @@ class _Scattering:
 
     async def _work(self) -> None:
         strand, scatter, crew, run = self.strand, self.scatter, self.crew, self.strand.run
-        host, add, items = run.host, self.harvest.add, self.items
+        host, add, items, begun = run.host, self.harvest.add, self.items, self.begun
         # A function that cannot ask where it is needs no strand of its own: it borrows this one.
         hand = None
         if scatter.function and not (
@@ -92,7 +94,7 @@ class _Scattering:
             if monotonic() > host.breath:
                 await run.breathe()
             try:
-                if hand is None:
+                if hand is None or run.suspects is not None or index in begun:
                     await self._process(index)
                 else:
                     item = items[index]
@@ -139,7 +141,7 @@ class _Scattering:
         if scatter.flow is None:
             child = strand.child(index, State(strand.run.codec, None))
             child.stopped |= self.failure is not None
-            once = partial(self._call, child, index)
+            once = partial(entries.serially, child, partial(self._call, child, index))
             value = await (retrying(child, scatter.retry, once) if scatter.retry else once())
             self.harvest.add(index, DONE, value)
         else:
@@ -163,11 +165,16 @@ class _Scattering:
         return mapped(self.strand.run.codec, self.state, self.scatter.inputs)
 
     async def _call(self, child: Strand, index: int) -> Any:
-        code: Code = self.step.code
+        code, codec = self.step.code, child.run.codec
+        if entries.RESULT in child.notes:
+            return codec.decode(child.notes[entries.RESULT])
         if self.scatter.inputs:
             code = replace(code, function=partial(code.function, **self._inputs()))
-        item = child.run.codec.copy(self.items[index])
-        return await call(child, code, item, self.scatter.timeout)
+        value = await call(child, code, codec.copy(self.items[index]), self.scatter.timeout)
+        if child.draft and (transaction := entries.take(child)):
+            result = codec.encode(value) if self.harvest.wanted else None
+            await entries.commit(child, transaction, result)
+        return value
 
     def _failed(self, index: int, error: BaseException, hand: Strand | None) -> None:
         strand = self.strand

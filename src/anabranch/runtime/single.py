@@ -1,29 +1,41 @@
 """A placement that holds one node."""
 
-from collections.abc import Awaitable, Sized
+from collections.abc import Awaitable, Callable, Sized
 from functools import partial
 from typing import Any
 
 from anabranch.model.errors import UndeclaredPort, suggest
 from anabranch.model.graph import DONE, Single
-from anabranch.runtime import records
+from anabranch.runtime import entries, records
 from anabranch.runtime.calls import call, retrying
+from anabranch.runtime.entries import RESULT
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
+from anabranch.state.changes import Change
 from anabranch.state.records import shape_of, unknown_field
 
 
 def run(strand: Strand, step: Step[Single]) -> Awaitable[Step[Any]]:
-    retry = step.placement.retry
-    if retry is None:
-        return _once(strand, step)
-    return retrying(strand, retry, partial(_once, strand, step))
+    if step.placement.retry is None and not step.code.takes_context:
+        return attempt(strand, step)
+    return persist(strand, step, partial(attempt, strand, step))
 
 
-async def _once(strand: Strand, step: Step[Single]) -> Step[Any]:
+def persist(
+    strand: Strand, step: Step[Single], once: Callable[[], Awaitable[Step[Any]]]
+) -> Awaitable[Step[Any]]:
+    """Try until it commits or has no tries left."""
+    once, retry = partial(entries.serially, strand, once), step.placement.retry
+    return once() if retry is None else retrying(strand, retry, once)
+
+
+async def attempt(strand: Strand, step: Step[Single]) -> Step[Any]:
+    if strand.notes and RESULT in strand.notes:
+        return _conclude(strand, *strand.notes[RESULT])
     code, state = step.code, strand.working()
     strand.log(records.START, step.id, strand.visits.get(step.id, 0), None)
     port = await call(strand, code, [state] if code.batch else state, step.placement.timeout)
+    draft = strand.draft and entries.take(strand)
     if code.batch and port is not None:
         if not isinstance(port, list | tuple) or len(port) != 1:
             raise UndeclaredPort(f"it must return a list with a port for each state, not {port!r}.")
@@ -31,7 +43,24 @@ async def _once(strand: Strand, step: Step[Single]) -> Step[Any]:
     to = _route(step, port)
     if strand.state.loose or type(state) is dict:
         check_fields(state, step)
-    return strand.advance(DONE if port is None else str.__str__(port), strand.changes(), to)
+    port = DONE if port is None else str.__str__(port)
+    if not draft:
+        return strand.advance(port, strand.changes(), to)
+    before = strand.state.wire, strand.state.swapped
+    changes = strand.changes()
+    try:
+        await entries.commit(strand, draft, [port, changes])
+    except BaseException:
+        strand.state.reset(before[0])
+        strand.state.swapped = before[1]
+        raise
+    return strand.advance(port, changes, to)
+
+
+def _conclude(strand: Strand, port: str, changes: list[Change]) -> Step[Any]:
+    strand.state.redo(changes)
+    strand.state.discard()
+    return strand.advance(port, changes)
 
 
 def _route(step: Step[Any], port: Any) -> Step[Any]:

@@ -369,8 +369,10 @@ class _Round:
             if failure is not None and port not in step.routes:
                 raise failure
             self._doom()
-            changes = strand.replace(wire, swaps(parents))
+            changes, address = strand.replace(wire, swaps(parents)), strand.address(self.step)
             self.onward = strand.advance(port, changes, step.routes[port], failure)
+            if step.undo is not None and failure is None:
+                step.undo(strand, step, address)
             return
         leg = meeting.successor(parents)
         self._place(leg, step, start)
@@ -423,8 +425,9 @@ class _Round:
 
 
 def _is_retried(strand: Strand) -> bool:
-    holders = (each.step.placement for each in strand.ancestry())
-    return any(isinstance(each, Try) and each.retry is not None for each in holders)
+    """Whether its steps may be gone through again: by a retry, or a new attempt after an undo."""
+    holders = (each.holder() for each in strand.ancestry())
+    return strand.run.plan.undoes or any(isinstance(each, Try) and each.retry for each in holders)
 
 
 _ENDED = 3

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from anabranch.model.address import Address
 from anabranch.model.graph import Placement
 from anabranch.model.topology import Topology
 from anabranch.runtime.code import Code, Definition
@@ -17,8 +18,8 @@ P = TypeVar("P", bound=Placement, covariant=True)
 
 class Step(Generic[P]):
     __slots__ = (
-        "bodies", "code", "graph", "guards", "id", "narrows", "placement", "plan", "quick",
-        "recovers", "rejoins", "returns", "routes", "run",
+        "bodies", "code", "graph", "guards", "id", "narrows", "owes", "placement", "plan", "quick",
+        "recovers", "rejoins", "returns", "routes", "run", "undo",
     )  # fmt: skip
 
     run: Callable[["Strand", Any], Awaitable["Step[Any]"]]
@@ -42,6 +43,10 @@ class Step(Generic[P]):
         """A branch that leaves here may thereby give up on a gather."""
         self.recovers = False
         """Only a failure leads here."""
+        self.undo: Callable[[Strand, Step[Any], Address], None] | None = None
+        """If it has an undo, what notes that this is owed."""
+        self.owes = False
+        """It, or a step that runs inside it, may have an undo."""
         self.quick: bool | None = None
         """None unless it is a node that needs nothing but a call; then whether that is async."""
 
@@ -67,6 +72,8 @@ class Plan:
         self.flows: dict[str, Plan] = {}
         self.keys = dict.fromkeys(fields_of(definition.state) or ())
         """The fields that the state's type declares."""
+        placements = (each for flow in definition.family() for each in flow.model.walk())
+        self.undoes = any(each.undo is not None for each in placements)
 
     @cached_property
     def awaits(self) -> bool:

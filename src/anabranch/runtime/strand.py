@@ -6,17 +6,18 @@ finds its progress in its strand's notes, and its children by their place in it.
 """
 
 import asyncio
-import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import takewhile
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from anabranch.model.address import Address, Frame
-from anabranch.model.graph import DONE, OUT
+from anabranch.model.graph import DONE, OUT, Placement
 from anabranch.model.topology import Topology
 from anabranch.runtime import records
 from anabranch.runtime.failure import Crashed, Failure, Stopped
+from anabranch.runtime.ledger import Ledger, Point
 from anabranch.runtime.step import Body, Step
 from anabranch.state import paths
 from anabranch.state.changes import ABSENT, SET, Change, Path, diff, rebase
@@ -25,11 +26,13 @@ from anabranch.state.working import State
 
 if TYPE_CHECKING:
     from anabranch.runtime.crew import Crew
+    from anabranch.runtime.draft import Draft
     from anabranch.runtime.execution import Execution
 
 Part = str | int | None
 BEGUN = "begun"
 PHASES = PRE, POST = "(pre)", "(post)"
+UNDO = "(undo)"
 
 _EMPTY: Any = MappingProxyType({})
 
@@ -60,6 +63,9 @@ class Strand:
     """The failure that it was started to deal with."""
     opened = moved = 0.0
     facts: dict[str, Wire] = _EMPTY
+    tally: dict[str, Wire] = _EMPTY
+    """Only the root has one: what is known of an address, however often its strand is replaced."""
+    ledger: Ledger | None = None
 
     # These belong to the current visit of the current placement.
     notes: dict[Any, Wire] = _EMPTY
@@ -70,6 +76,8 @@ class Strand:
     """What the placement has worked out from its notes, and could work out again."""
     crew: "Crew | None" = None
     view: Any = None
+    draft: "Draft | None" = None
+    """What the call that has just returned did to the key-value store."""
 
     guarded = False
     """Every step is committed to the state, because a journal or a handler will look."""
@@ -102,10 +110,11 @@ class Strand:
             frames.append(Frame(step.id, self.visits.get(step.id, 0)))
         return Address(frames)
 
-    def digest(self, address: Address, tries: Sequence[int]) -> str:
-        """A name for an address in this run, the same in every process."""
-        text = repr((self.run.id, [tuple(frame) for frame in address], list(tries)))
-        return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+    def holder(self) -> Placement | None:
+        """The placement that it runs inside."""
+        step = getattr(self.parent, "step", None)
+        inside = step and step.plan.steps.get(self.frame.placement)
+        return inside and inside.placement
 
     def enter(self, body: Body) -> None:
         """Stand at the start of a body, or where the journal says."""
@@ -154,7 +163,8 @@ class Strand:
 
     def drop(self, child: "Strand") -> None:
         del self.children[child.frame[0], child.frame[2]]
-        # A run that is only being read has no execution, and has a journal.
+        if self.run is None or self.run.plan.undoes:  # a tree that is being read has no execution
+            self.absorb(child)
         if child.frame.placement in PHASES and (self.run is None or self.run.journal is not None):
             self._pass_down(child.origin, self.state.wire)
 
@@ -171,11 +181,17 @@ class Strand:
                 origins[each.state] = old, new = each.origin, rebase(each.origin, before, after)
                 each.origin = new
                 each.state.reset(rebase(new, old, each.state.wire))
-            if each.mark is not ABSENT and each.state is self.state:
-                each.mark = rebase(each.mark, before, after)
-            elif each.mark is not ABSENT:
-                old, new = origins[each.state]
-                each.mark = rebase(new, old, each.mark)
+            if each.state is self.state:
+                each.revise(partial(rebase, before=before, after=after))
+            else:
+                each.revise(partial(rebase, *origins[each.state][::-1]))
+
+    def revise(self, change: Callable[[Wire], Wire]) -> None:
+        """Change the earlier states that it may go back to."""
+        if self.mark is not ABSENT:
+            self.mark = change(self.mark)
+        if self.ledger is not None and (point := self.ledger.point) is not None:
+            self.ledger.point = point._replace(state=change(point.state))
 
     def family(self, *, shielded: bool = True) -> list["Strand"]:
         found = [self]
@@ -188,16 +204,56 @@ class Strand:
         if "doom" in child.facts and "doom" not in self.facts:
             self.establish("doom", child.facts["doom"])
 
+    # What it is owed
+
+    def books(self) -> Ledger:
+        if self.ledger is None:
+            self.ledger = Ledger()
+        return self.ledger
+
+    def absorb(self, child: "Strand") -> None:
+        """Take over from a child that is dropped. Nobody undoes a phase or a clean-up."""
+        if child.ledger is not None or child.children:
+            if not child.shielded and child.frame.placement != PRE:
+                self._take_on(child.family(shielded=False))
+            for each in child.family():
+                if each.ledger is not None and each.ledger.failed:
+                    self.books().failed |= each.ledger.failed
+
+    def collect(self) -> None:
+        self._take_on(self.family(shielded=False)[1:])
+        self.books().fell = self.state.wire
+
+    def _take_on(self, strands: list["Strand"]) -> None:
+        for each in strands:
+            if each.ledger is not None and each.ledger.owed:
+                self.books().owed |= each.ledger.owed
+                each.ledger.owed = {}
+
+    def set_point(self, placement: str) -> None:
+        self.books().point = Point(placement, self.visits.copy(), self.state.settled())
+
+    def go_back(self, attempt: int) -> None:
+        """Stand at the point again, with none of what was done since."""
+        point = self.books().point
+        assert point is not None
+        self._clear()
+        self.position, self.visits = point.placement, point.visits.copy()
+        self.state.reset(point.state)
+        self.facts = {name: fact for name, fact in self.facts.items() if name != "doom"}
+        self.facts["back"] = attempt
+
     # What it logs
 
     def log(self, kind: int, *fields: Any) -> None:
         run = self.run
         if run.log is not None:
             if self.number is None:
-                self._introduce()
+                self.introduce()
             run.log((kind, self.number, run.now(), *fields))
 
-    def _introduce(self) -> None:
+    def introduce(self) -> None:
+        """Give it, and those above it, a number in the journal."""
         run = self.run
         assert run.log is not None
         for each in list(takewhile(lambda each: each.number is None, self.ancestry()))[::-1]:
@@ -206,7 +262,8 @@ class Strand:
             changes: list[Change] | None = None
             if run.journal is not None and (parent is None or each.state is not parent.state):
                 changes = [(SET, (), each.origin)]
-                if parent is not None and (each.is_branch or each.origin is parent.state.wire):
+                akin = each.is_branch or each.frame.placement == UNDO
+                if parent is not None and (akin or each.origin is parent.state.wire):
                     changes = diff(parent.state.wire, each.origin)
             place = (parent and parent.number, *each.frame, each.again, each.shielded)
             run.log((records.OPEN, each.number, each.opened or run.now(), *place, changes))
@@ -239,6 +296,19 @@ class Strand:
     def establish(self, name: str, value: Wire) -> None:
         self.facts = {**self.facts, name: value}
         self.log(records.FACT, name, value)
+
+    def count(self, name: str, value: Wire) -> None:
+        """Set or, with None, forget an entry of the tally. Call it on the root."""
+        if value is not None or name in self.tally:
+            self.enter_in_tally(name, value)
+            self.log(records.TALLY, name, value)
+
+    def enter_in_tally(self, name: str, value: Wire) -> None:
+        if self.tally is _EMPTY:
+            self.tally = {}
+        self.tally[name] = value
+        if value is None:
+            del self.tally[name]
 
     def keep(self, failure: Failure) -> Wire:
         """A failure's stored form. While we live, `revive` gives back the original exception."""
@@ -297,7 +367,7 @@ class Strand:
 
     def advance(
         self, port: str, changes: Sequence[Change] = (), to: Step[Any] | None = None,
-        failure: Failure | None = None,
+        failure: Failure | None = None, *, stands: bool = True,
     ) -> Step[Any]:  # fmt: skip
         """Finish the step: its changes, port and the new position are one record."""
         step = self.step
@@ -307,6 +377,8 @@ class Strand:
             self.log(
                 records.STEP, step.id, visit, port, to.id, changes, failure and failure.encode()
             )
+        if step.undo is not None and failure is None and stands:
+            step.undo(self, step, self.address(step))
         self.passed(step.id, port, failure)
         return to
 
@@ -316,9 +388,15 @@ class Strand:
         if failure is not None:
             self.error = failure
         if self.notes or self.children:
-            self.notes = self.children = _EMPTY
-            self.mark = self.pin = ABSENT
-            self.memo = self.crew = self.view = None
+            self._clear()
+
+    def _clear(self) -> None:
+        if self.run is None or self.run.plan.undoes:
+            for child in self.children.values():
+                self.absorb(child)
+        self.notes = self.children = _EMPTY
+        self.mark = self.pin = ABSENT
+        self.memo = self.crew = self.view = None
 
     def leave(self, exit: Step[Any], changes: Sequence[Change] = ()) -> Step[Any]:
         """Finish a container whose body ended at `exit`."""

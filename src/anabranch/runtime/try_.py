@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from anabranch.model.graph import OUT, Try
+from anabranch.runtime import undo
 from anabranch.runtime.calls import back_off, schedule_retry
 from anabranch.runtime.failure import Failure, Stopped
 from anabranch.runtime.step import Step
@@ -15,7 +16,8 @@ from anabranch.state import paths
 
 async def run(strand: Strand, step: Step[Try]) -> Step[Any]:
     cleans_up = "finally" in step.bodies
-    if strand.begin(step) and (step.placement.retry or (cleans_up and strand.run.journal)):
+    # With a journal, the flow may gain a retry or a `finally_` while the run is in here.
+    if strand.begin(step) and (step.placement.retry or strand.run.journal):
         strand.set_mark()
     if not cleans_up:
         return strand.leave(await _recovering(strand, step))
@@ -23,7 +25,7 @@ async def run(strand: Strand, step: Step[Try]) -> Step[Any]:
     if exit is None and attempt != strand.run.attempt:
         # An earlier attempt has cleaned up after the unfinished body, so none of it stands.
         strand.rewind()
-        return strand.advance("again", to=step)
+        return strand.advance("again", to=step, stands=False)
 
     def cleanup() -> Strand:
         child = strand.child("finally", shielded=True)
@@ -56,11 +58,7 @@ async def ensure(
         await walk(child)
     except Failure as own:
         raise own.after(failure)  # noqa: B904
-    if failure is not None:
-        raise failure
-    if exit is None:
-        raise Stopped
-    return strand.step.plan.steps[exit]
+    return undo.end_as(None if exit is None else strand.step.plan.steps[exit], failure)
 
 
 async def _recovering(strand: Strand, step: Step[Try]) -> Step[Any]:
@@ -75,6 +73,8 @@ async def _recovering(strand: Strand, step: Step[Try]) -> Step[Any]:
             return await _trying(strand, step)
         except Failure as raised:
             if strand.stopped or (placement.catch is None and placement.fallback is None):
+                raise
+            if (body := strand.find("body")) and undo.has_failed(body):
                 raise
             strand.note("failure", strand.keep(raised))
     if placement.fallback is not None:
@@ -108,9 +108,13 @@ async def _trying(strand: Strand, step: Step[Try]) -> Step[Any]:
                 strand.note_for_attempt(f"deadline {again}", deadline := strand.run.now() + timeout)
         body = strand.child("body", again=again)
         body.enter(step.bodies["body"])
+        work = partial(walk_until, body, deadline, timeout)
         try:
-            exit = await walk_until(body, deadline, timeout)
+            exit = await (undo.scope(body, work) if step.owes else work())
         except Failure as failure:
+            # Another try would do again what could not be undone.
+            if step.owes and undo.failed_undos(body):
+                raise
             if not schedule_retry(strand, step.placement.retry, failure):
                 raise
             strand.close(body)

@@ -1,26 +1,66 @@
 """Placements that park their strand: until an answer comes, or until a time."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from anabranch.contracts.store import StoredWait
 from anabranch.model.errors import Refusal
 from anabranch.model.graph import DONE, Sleep, Wait
+from anabranch.runtime import keys
 from anabranch.runtime.calls import ask
 from anabranch.runtime.failure import Parked
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
 from anabranch.state import paths
+from anabranch.state.wire import Wire
+
+Question = tuple[str | None, Wire]
+"""A wait's key, and what it shows."""
 
 
 async def run(strand: Strand, step: Step[Wait]) -> Step[Any]:
     run, wait = strand.run, step.placement
-    if (journal := run.journal) is None:
+    if run.journal is None:
         raise Refusal("an engine with no journal cannot wait for an answer. Give it a store.")
+    if (id := await answered(strand, step, partial(_question, strand, step), wait.timeout)) is None:
+        if "timeout" not in step.routes:
+            raise TimeoutError(
+                f'no answer came within {wait.timeout:g} s, and the port "timeout" is not routed.'
+            )
+        return strand.advance("timeout")
+    if wait.into is not None:
+        paths.write(strand.working(), wait.into, run.codec.decode(run.answers[id]))
+    changes = strand.changes()
+    use(strand, id)
+    return strand.advance(DONE, changes)
+
+
+async def _question(strand: Strand, step: Step[Wait]) -> Question:
+    wait, state, key = step.placement, strand.working(), None
+    if wait.key is not None:
+        key = paths.read(state, wait.key)
+    elif wait.key_function is not None:
+        key = await ask(strand, step.plan.definition.code[wait.key_function], state)
+    shown = None if wait.ask is None else strand.run.codec.encode(paths.read(state, wait.ask))
+    return key_of(key), shown
+
+
+async def answered(
+    strand: Strand,
+    step: Step[Any],
+    question: Callable[[], Awaitable[Question]],
+    timeout: float | None = None,
+) -> str | None:
+    """Park until there is an answer, and return the wait's id. None if the time has run out."""
+    run, journal = strand.run, strand.run.journal
+    assert journal is not None
     strand.begin(step)
     # Another try of an enclosing Try asks anew, so that an old answer cannot settle it.
-    id = strand.digest(strand.address(step), [each.again for each in strand.ancestry()])[:16]
-    if strand.noted_for_attempt("wait") is None and not strand.stopped:
-        await _open(strand, step, id)
+    turns = [strand.notes.get("asked", 0), *map(keys.turn, strand.ancestry())]
+    id = keys.digest(strand, strand.address(step), turns)[:16]
+    if (strand.noted_for_attempt("wait") or [None])[0] != id and not strand.stopped:
+        _open(strand, step, id, await question(), timeout)
     _, deadline = strand.noted_for_attempt("wait") or (id, None)
     if strand.stopped or (deadline is not None and deadline <= run.now()):
         journal.close_wait(id, used=False)
@@ -34,29 +74,20 @@ async def run(strand: Strand, step: Step[Wait]) -> Step[Any]:
     if id not in run.answers and not strand.stopped and (stored := journal.pending()) is not None:
         await stored  # an answer that was stored before the timeout arrives with this commit
     strand.check()
-    if id not in run.answers:
-        if "timeout" not in step.routes:
-            raise TimeoutError(
-                f'no answer came within {wait.timeout:g} s, and the port "timeout" is not routed.'
-            )
-        return strand.advance("timeout")
-    if wait.into is not None:
-        paths.write(strand.working(), wait.into, run.codec.decode(run.answers[id]))
-    changes = strand.changes()
-    del run.answers[id]
-    journal.close_wait(id, used=True)
-    return strand.advance(DONE, changes)
+    return id if id in run.answers else None
 
 
-async def _open(strand: Strand, step: Step[Wait], id: str) -> None:
-    run, wait, state = strand.run, step.placement, strand.working()
-    key = None
-    if wait.key is not None:
-        key = paths.read(state, wait.key)
-    elif wait.key_function is not None:
-        key = await ask(strand, step.plan.definition.code[wait.key_function], state)
-    question = None if wait.ask is None else run.codec.encode(paths.read(state, wait.ask))
-    deadline = None if wait.timeout is None else run.now() + wait.timeout
+def use(strand: Strand, id: str) -> Wire:
+    assert strand.run.journal is not None
+    strand.run.journal.close_wait(id, used=True)
+    return strand.run.answers.pop(id)
+
+
+def _open(
+    strand: Strand, step: Step[Any], id: str, question: Question, timeout: float | None
+) -> None:
+    run = strand.run
+    deadline = None if timeout is None else run.now() + timeout
     limits, shielded = [deadline], False
     for each in strand.ancestry():
         limits.append(each.deadline)
@@ -66,7 +97,7 @@ async def _open(strand: Strand, step: Step[Wait], id: str) -> None:
     strand.note_for_attempt("wait", [id, deadline])
     assert run.journal is not None
     run.journal.open_wait(
-        StoredWait(id, run.id, step.id, step.plan.name, key_of(key), question, expires, shielded)
+        StoredWait(id, run.id, step.id, step.plan.name, *question, expires, shielded)
     )
 
 

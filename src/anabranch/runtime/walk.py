@@ -21,6 +21,8 @@ async def walk(strand: Strand) -> Step[Any]:
         # A container that has begun is entered even so: it has waits to close and clean-up to run.
         if strand.stopped and (BEGUN not in strand.notes or run.crashed is not None):
             strand.check()
+        if step.owes:
+            _keep_point(strand, step)
         narrows = step.narrows
         try:
             if step.quick is not None and run.log is None and not strand.guarded:
@@ -35,6 +37,14 @@ async def walk(strand: Strand) -> Step[Any]:
         if narrows and strand.parent is not None and strand.parent.crew is not None:
             strand.parent.crew.bell.ring()
     return step
+
+
+def _keep_point(strand: Strand, step: Step[Any]) -> None:
+    """The point moves on with the strand until an undo is owed."""
+    ledger = strand.books()
+    if ledger.point is None or not (ledger.owed or BEGUN in strand.notes):
+        strand.set_point(step.id)
+        strand.log(records.POINT, step.id)
 
 
 def _recover(strand: Strand, error: BaseException) -> Step[Any]:

@@ -187,6 +187,11 @@ def rebase(wire: Wire, before: Wire, after: Wire) -> Wire:
     return apply(wire, fitting)
 
 
+def has_keys(wire: Wire) -> bool:
+    """Whether it is a dict, a record or a Counter, and not a value such as a Decimal."""
+    return type(wire) is dict and (TAG not in wire or type(wire.get(VALUE, wire)) is dict)
+
+
 def added(wire: Wire, amount: Wire) -> Wire:
     """The sum of two numbers or of two lists. `wire` may be absent."""
     kinds = {type(amount)} if wire is ABSENT else {type(wire), type(amount)}

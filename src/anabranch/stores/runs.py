@@ -12,13 +12,20 @@ APPEND = "INSERT INTO journal VALUES (?, ?, ?)"
 ADD_FLOW = "INSERT OR REPLACE INTO flows VALUES (?, ?, ?, ?, ?)"
 
 
-def insert(db: sqlite3.Connection, id: str, flow: StoredFlow, now: float, owner: str | None) -> int:
+def insert(
+    db: sqlite3.Connection,
+    id: str,
+    flow: StoredFlow,
+    now: float,
+    owner: str | None,
+    attempt: int = 1,
+) -> int:
     """Returns its number. With no owner it is pending, and due at once."""
     status, wake = ("pending", 0) if owner is None else ("running", None)
     number = db.execute(
         "INSERT INTO runs (id, flow, digest, status, attempt, created, updated, owner, wake)"
-        " VALUES (?1, ?2, ?3, ?4, 1, ?5, ?5, ?6, ?7)",
-        (id, flow.name, flow.digest, status, now, owner, wake),
+        " VALUES (?1, ?2, ?3, ?4, ?8, ?5, ?5, ?6, ?7)",
+        (id, flow.name, flow.digest, status, now, owner, wake, attempt),
     ).lastrowid
     assert number is not None
     return number
@@ -27,18 +34,24 @@ def insert(db: sqlite3.Connection, id: str, flow: StoredFlow, now: float, owner:
 class Enqueuing:
     """Adds a pending run to a transaction, unless its id is in use."""
 
-    def __init__(self, id: str, flow: StoredFlow, records: Sequence[Record], now: float) -> None:
+    def __init__(
+        self, id: str, flow: StoredFlow, records: Sequence[Record], now: float, attempt: int = 1
+    ) -> None:
         packer = Packer()
-        self._run, self._count, self._data = (id, flow, now), len(records), packer.pack(records)
+        self._run, self._count, self._data = (
+            (id, flow, now, attempt),
+            len(records),
+            packer.pack(records),
+        )
         self._blobs = packer.take()
         self.size = len(self._data) + sum(blob.size for blob in self._blobs)
 
     def __call__(self, db: sqlite3.Connection) -> bool:
-        id, flow, now = self._run
+        id, flow, now, attempt = self._run
         if db.execute("SELECT 1 FROM runs WHERE id = ?", (id,)).fetchone():
             return False
         db.execute(ADD_FLOW, flow)
-        number = insert(db, id, flow, now, None)
+        number = insert(db, id, flow, now, None, attempt)
         db.execute(APPEND, (number * SPAN, self._count, self._data))
         write_blobs(db, number, self._blobs)
         return True

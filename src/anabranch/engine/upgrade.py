@@ -1,0 +1,276 @@
+"""Fits a stored run to the flow that is to go on with it, or says why that cannot be done."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from anabranch.authoring.flow import Flow
+from anabranch.contracts.store import StoredFlow
+from anabranch.engine import editing
+from anabranch.engine.versions import Version, Versions
+from anabranch.model import graph as g
+from anabranch.model.address import Frame
+from anabranch.model.errors import UsageError, ValueRefused
+from anabranch.model.topology import Topology
+from anabranch.runtime.entries import RESULT
+from anabranch.runtime.keys import FORMER_IDS
+from anabranch.runtime.ledger import Debt, Ledger, Point
+from anabranch.runtime.step import Step
+from anabranch.runtime.strand import BEGUN, PHASES, PRE, UNDO, Strand
+from anabranch.runtime.undo import WHOLE
+from anabranch.state.changes import ABSENT, apply, diff
+from anabranch.state.wire import Wire
+from anabranch.state.working import State
+
+
+class _Place(NamedTuple):
+    """Where a strand belongs in the new flow."""
+
+    version: Version
+    home: Version
+    """The flow whose migrations apply to its state."""
+    graphs: tuple[Topology | None, ...]
+    """Its own, and then those that it may have jumped out to."""
+
+
+class Upgrade:
+    """Migrates a replayed tree in place. The run fits if there are no `problems`."""
+
+    def __init__(self, root: Strand, flow: Flow[Any], stored: StoredFlow | None) -> None:
+        """`stored` is the flow that the run has had so far, unless that is this one."""
+        self._flow, self.versions = flow, Versions(flow.plan, stored)
+        self._converted: dict[tuple[int, Version], tuple[Wire, Wire]] = {}
+        self._former: dict[State, Wire] = {}
+        self.problems: dict[str, None] = {
+            f"it has had the migration {name!r}, so either this version of {plan.name!r} is an "
+            f"older one, or it must keep Migration({name!r})": None
+            for plan, version in self.versions.items()
+            for name in version.lost
+        }
+        self._top = top = self.versions[flow.plan]
+        found = [(root, _Place(top, top, (flow.plan.main.graph,)))]
+        for strand, place in found:
+            found += self._visit(strand, place)
+        self.plans = {strand: place.version.plan for strand, place in found}
+        if former := self.versions.former_ids(root.facts.get(FORMER_IDS, {})):
+            root.facts = {**root.facts, FORMER_IDS: former}
+
+    def must_fit(self, run: str) -> None:
+        if self.problems:
+            reasons = "; ".join(list(self.problems)[:5])
+            raise UsageError(
+                f"Run {run} cannot go on with this version of {self._flow.name!r}: {reasons}. "
+                f"{self.versions.difference()} Give the flow a Migration, or resume the run with "
+                "the version that it started on.".replace("  ", " ")
+            )
+
+    def _visit(self, strand: Strand, place: _Place) -> Iterator[tuple[Strand, _Place]]:
+        version = place.version
+        if self.versions.pending:
+            _rename(strand, version)
+        self._fit_states(strand, place)
+        undos = self._fit_ledger(strand.ledger, place) if strand.ledger else {}
+        for id in _endings(strand):
+            self._step(id, version, "is on its way to")
+        step = self._standing(strand, place)
+        for child in strand.children.values():
+            id, _, part = child.frame
+            if id in PHASES:
+                if body := version.plan.pre if id == PRE else version.plan.post:
+                    yield child, place._replace(graphs=(body.graph,))
+                elif child.position != g.OUT:
+                    self.problems[f"it is in the phase {id}, which the flow no longer has"] = None
+            elif inner := undos.get(part) if id == UNDO else self._inside(child, step, place):
+                yield child, inner
+
+    # Positions
+
+    def _step(self, id: str, version: Version, how: str) -> Step[Any] | None:
+        if (step := version.plan.steps.get(id)) is None:
+            self.problems[f"it {how} {id!r}, which the flow no longer has"] = None
+        return step
+
+    def _standing(self, strand: Strand, place: _Place) -> Step[Any] | None:
+        id, version = strand.position, place.version
+        if id is None or (step := self._step(id, version, "stands at")) is None:
+            return None
+        begun, old = BEGUN in strand.notes, version.old.get(id)
+        migrates = bool(_state_migrations(place.home))
+        if step.graph is not None and step.graph not in place.graphs[: 1 if begun else None]:
+            self.problems[f"it stands at {id!r}, which has moved into or out of a body"] = None
+        elif begun and old and (change := _fatal_change(old, step.placement, migrates)):
+            self.problems[f"it is in the middle of {id!r}, {change}"] = None
+        else:
+            if isinstance(step.placement, g.Scatter):
+                self._fit_results(strand, step)
+            return step
+        return None
+
+    def _inside(self, child: Strand, step: Step[Any] | None, place: _Place) -> _Place | None:
+        if step is None:
+            return None
+        assert child.parent is not None
+        placement, part, name = step.placement, child.frame.part, None
+        match placement:
+            case g.Split() if part in step.routes or not {"/", "#"}.isdisjoint(str(part)):
+                return place
+            case g.Loop() | g.Try() if body := step.bodies.get(
+                part if type(part) is str else "body"
+            ):
+                return place._replace(graphs=(body.graph, *place.graphs))
+            case g.Scatter(flow=None):
+                return None
+            case g.Scatter():
+                name = placement.flow
+            case g.Embedded():
+                old = place.version.old.get(step.id, {}).get("flows", placement.flows)
+                part = child.parent.notes.get("flow", old[0])
+                name = part if part in placement.flows else None
+        if name is None:
+            self.problems[f"it is in {part!r} of {step.id!r}, which that no longer has"] = None
+            return None
+        inner = self.versions[step.plan.flows[name]]
+        whole = isinstance(placement, g.Embedded) and placement.inputs == WHOLE
+        home = place.home if whole and not _state_migrations(inner) else inner
+        return _Place(inner, home, (inner.plan.main.graph,))
+
+    def _fit_ledger(self, ledger: Ledger, place: _Place) -> dict[Any, _Place]:
+        """Returns the place of each undo."""
+        if ledger.point and (ledger.owed or ledger.fell is not ABSENT):
+            back = self._step(ledger.point.placement, place.version, "would go back to")
+            if back and back.graph is not place.graphs[0]:
+                self.problems[f"it would go back to {back.id!r}, which has moved"] = None
+        places = {}
+        for debt in (*ledger.owed.values(), *ledger.failed.values()):
+            version = self._version_of(debt)
+            step = version and version.plan.steps.get(id := version.id(debt.placement))
+            if not (version and step and "undo" in step.bodies):
+                self.problems[f"it may have to undo {debt.placement!r}, which has no undo now"] = (
+                    None
+                )
+                continue
+            home = version if debt.floor or _state_migrations(version) else self._top
+            debt.placement, debt.state = id, self._convert(home, debt.state)
+            self._must_load(debt.state, version)
+            places[debt.number] = _Place(version, home, (step.bodies["undo"].graph,))
+        return places
+
+    def _version_of(self, debt: Debt) -> Version | None:
+        version, names = self._top, []
+        for name in debt.flows:
+            names.append(version.flow(name))
+            if (plan := version.plan.flows.get(names[-1])) is None:
+                return None
+            version = self.versions[plan]
+        debt.flows = names
+        return version
+
+    # States
+
+    def _fit_states(self, strand: Strand, place: _Place) -> None:
+        state, convert = strand.state, partial(self._convert, place.home)
+        if _state_migrations(place.home):
+            if (result := strand.notes.get(RESULT)) is not None:
+                # A strand that shares its state comes after the one that has had it converted.
+                before = self._former.get(state, state.wire)
+                result[1] = diff(convert(before), convert(apply(before, result[1])))
+            strand.revise(convert)
+            strand.pin, strand.origin = convert(strand.pin), convert(strand.origin)
+            if strand.ledger:
+                strand.ledger.fell = convert(strand.ledger.fell)
+        if strand.parent is None or state is not strand.parent.state:
+            self._former[state] = state.wire
+            state.wire = convert(state.wire)
+            self._must_load(state.wire, place.version)
+
+    def _fit_results(self, strand: Strand, step: Step[g.Scatter]) -> None:
+        name = step.placement.flow
+        inner = None if name is None else self.versions[step.plan.flows[name]]
+        for index, result in strand.notes.items():
+            if type(index) is int and result[1] is not None:
+                result[1] = result[1] if inner is None else self._convert(inner, result[1])
+                self._must_load(result[1], inner)
+
+    def _convert(self, home: Version, wire: Wire) -> Wire:
+        if wire is ABSENT or not (migrations := _state_migrations(home)):
+            return wire
+        if (id(wire), home) not in self._converted:
+            state, new = home.plan.definition.state, wire
+            try:
+                new = editing.migrated(self._flow.codec, wire, state, migrations)
+            except ValueRefused as refusal:
+                self.problems[f"its state cannot be migrated: {str(refusal).rstrip('.')}"] = None
+            self._converted[id(wire), home] = (wire, new)  # held, so that its id stays its own
+        return self._converted[id(wire), home][1]
+
+    def _must_load(self, wire: Wire, version: Version | None) -> None:
+        try:
+            editing.must_load(self._flow.codec, wire, version and version.plan.definition.state)
+        except ValueRefused as refusal:
+            if not any("cannot be migrated" in each for each in self.problems):
+                self.problems[f"its state no longer loads: {str(refusal).rstrip('.')}"] = None
+
+
+def _state_migrations(version: Version) -> list[Any]:
+    return [each for each in version.pending if each.state is not None]
+
+
+def _fatal_change(old: dict[str, Any], new: g.Placement, migrates: bool) -> str | None:
+    """What has changed in a placement, so that its stored progress would mean something else.
+
+    If the state `migrates`, a list may merely have moved.
+    """
+    if old["kind"] != new.kind:
+        return f"which was a {old['kind']} and is a {new.kind}"
+    if isinstance(new, g.Loop | g.Scatter):
+        if (old.get("over") != new.over and not migrates) or bool(old.get("over")) != bool(
+            new.over
+        ):
+            return "which goes over another list"
+        if old.get("batch") != getattr(new, "batch", None):
+            return "which has another batch="
+    if isinstance(new, g.Scatter):
+        if ("flow" in old) != (new.flow is not None):
+            return "which has another kind of body"
+        if (new.into or new.strategy) and not (old.get("into") or old.get("strategy")):
+            return "which has not kept the results that are now wanted"
+    return None
+
+
+def _is_ending(key: object) -> bool:
+    return isinstance(key, str) and key.startswith(("ending", "undoing"))
+
+
+def _endings(strand: Strand) -> Iterator[str]:
+    """Where it is to go once a clean-up, or the other strands, have ended."""
+    yield from (note[1] for key, note in strand.notes.items() if _is_ending(key) and note[1])
+    yield from filter(None, [strand.facts.get("doom")])
+
+
+def _rename(strand: Strand, version: Version) -> None:
+    def counts(visits: dict[str, int]) -> dict[str, int]:
+        return {version.id(id): count for id, count in visits.items()}
+
+    strand.position = strand.position and version.id(strand.position)
+    strand.visits = counts(strand.visits)
+    if "doom" in strand.facts:
+        strand.facts = {**strand.facts, "doom": version.id(strand.facts["doom"])}
+    if strand.ledger and (point := strand.ledger.point):
+        strand.ledger.point = Point(version.id(point.placement), counts(point.visits), point.state)
+    notes, children = strand.notes, strand.children.values()
+    strand.notes, strand.children = {}, {}
+    for key, note in notes.items():
+        name, *attempt = key if type(key) is tuple else (key,)
+        what, _, leg = str(name).partition(" ")
+        if _is_ending(key):
+            note[1] = note[1] and version.id(note[1])
+        elif leg and what in ("verdict", "failure", "deadline"):
+            name = f"{what} {version.leg(leg)}"
+        if leg and what == "verdict":
+            note[0] = list(map(version.leg, note[0]))
+            note[1] = {version.leg(each): branch for each, branch in note[1].items()}
+        strand.notes[(name, *attempt) if attempt else name] = note
+    for child in children:
+        id, visit, part = child.frame
+        part = version.leg(part) if isinstance(part, str) else part
+        strand.adopt(child, Frame(version.id(id), visit, part))

@@ -1,0 +1,50 @@
+"""Keeps the cost of reading a run to what is live in it, however long its journal.
+
+A snapshot is folded from the store and not taken from memory, so it is just what a resume
+would have made of the same records.
+"""
+
+from itertools import islice
+from typing import NamedTuple
+
+from anabranch.contracts.store import Snapshot, Store
+from anabranch.runtime.replay import Replay
+from anabranch.state.codec import Codec
+from anabranch.state.wire import SnapshotPacker
+
+EVERY = 512
+"""The fewest records between two snapshots."""
+WORTH = 2
+"""A snapshot is kept if what it spares a reader is this many times its own cost."""
+
+_RECORD = 200
+"""Reading a record costs about as much as reading this many bytes."""
+_NONE = Snapshot(0, 0, None)
+
+
+class Restored(NamedTuple):
+    replay: Replay
+    next_snapshot: int
+    """The length of the journal at which to think of another."""
+
+
+def restore(store: Store, run: str, codec: Codec) -> Restored:
+    last = store.snapshot(run) or _NONE
+    replay = Replay(store.records(run, last.length), codec, last.tree)
+    return Restored(replay, last.length + _interval(last.size))
+
+
+def take(store: Store, run: str, length: int) -> int:
+    """Fold that many records, and keep the result if it pays. Returns when to do so again."""
+    last = store.snapshot(run) or _NONE
+    fresh = length - last.length
+    replay = Replay(islice(store.records(run, last.length), fresh), Codec(), last.tree)
+    packed = SnapshotPacker().pack(replay.snapshot())
+    if WORTH * len(packed) <= last.size + store.journal_size(run, last.length) + _RECORD * fresh:
+        store.keep_snapshot(run, length, packed)
+    return length + _interval(len(packed))
+
+
+def _interval(size: int) -> int:
+    """It grows with the snapshot, so that all of them together take linear time."""
+    return max(EVERY, WORTH * size // _RECORD)
