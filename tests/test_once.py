@@ -1,0 +1,133 @@
+"""@node(once=True): it is never called twice unless someone says so."""
+
+import asyncio
+from typing import Literal
+
+import pytest
+from support import Box, say, until
+
+from anabranch import Context, Engine, Flow, FlowError, Goto, Retry, Try, UsageError, node
+
+
+def payment(*outcomes, **options):
+    """Each call raises, hangs or succeeds, as listed. `calls` gets its key."""
+    calls = []
+
+    async def pay(box, ctx: Context):
+        outcome = [*outcomes, None][min(len(calls), len(outcomes))]
+        calls.append(ctx.key)
+        box.log.append("pay")
+        if outcome == "hang":
+            await asyncio.Event().wait()
+        if outcome is not None:
+            raise outcome
+
+    return node(pay, once=True, **options), calls
+
+
+@pytest.mark.parametrize(("answer", "log"), [("done", ["ship"]), ("again", ["pay", "ship"])])
+async def test_one_that_was_cut_off_asks(store, answer, log):
+    pay, calls = payment("hang")
+    flow = Flow("f", Box, [pay, say("ship")])
+    async with Engine(store) as engine:
+        handle = await engine.start(flow, Box())
+        await until(lambda: calls)
+    async with Engine(store, flows=[flow]) as engine:
+        [wait] = (await engine.resume(handle.id)).waits
+        assert (wait.name, wait.ask["key"]) == ("pay", calls[0])
+        assert wait.ask["answers"] == ["again", "done"]
+        with pytest.raises(UsageError, match="Did you mean 'again'"):
+            await engine.signal(handle.id, "pay", "agian")
+        run = await engine.signal(handle.id, "pay", answer)
+    assert (run.state.log, calls) == (log, [calls[0]] * len(log))
+
+
+async def test_a_timeout_asks_instead_of_retrying_and_asks_anew_each_time(durable, clock):
+    pay, calls = payment("hang", ConnectionResetError(), timeout=5, retry=Retry(9, backoff=0))
+    handle = await durable.start(Flow("f", Box, pay), Box())
+    await clock.leap(5)
+    [first] = (await handle).waits
+    [second] = (await durable.signal(handle.id, "pay", "again")).waits
+    assert first.id != second.id and len(calls) == 2
+    assert (await durable.signal(handle.id, "pay", "again")).state.log == ["pay"]
+
+
+async def test_a_plain_failure_is_retried(engine):
+    pay, calls = payment(ValueError(), ConnectionRefusedError(), retry=Retry(3, backoff=0))
+    assert (await engine.run(Flow("f", Box, pay), Box())).state.log == ["pay"]
+    assert len(calls) == 3
+
+
+async def test_a_retried_try_asks_before_it_repeats_one_that_committed(durable):
+    pay, calls = payment()
+
+    def flaky(box):
+        assert box.log == []
+
+    run = await durable.run(Flow("f", Box, Try([pay, flaky], retry=Retry(2, backoff=0))), Box())
+    assert "has run before" in run.waits[0].ask["why"]
+    assert (await durable.signal(run.id, "pay", "done")).status == "completed"
+    assert len(calls) == 1
+
+
+async def test_one_that_was_undone_runs_again_unasked(durable):
+    pay, calls = payment()
+    body = [pay.undo(say("refund")), node(lambda box: 1 / (len(calls) - 1) and None, name="x")]
+    run = await durable.run(Flow("f", Box, Try(body, retry=Retry(2, backoff=0))), Box())
+    assert (run.status, len(set(calls))) == ("completed", 2)
+
+
+async def test_a_doubt_outlasts_an_outer_timeout_and_a_jump_back(durable, clock):
+    pay, calls = payment("hang")
+    handle = await durable.start(Flow("f", Box, Try(pay, timeout=5, catch=Goto("try:pay"))), Box())
+    await until(lambda: calls)
+    await clock.leap(5)
+    assert ([wait.name for wait in (await handle).waits], len(calls)) == (["pay"], 1)
+
+
+async def test_a_new_attempt_asks_after_a_cancellation_or_a_refused_result(durable):
+    pay, calls = payment("hang")
+    handle = await durable.start(Flow("f", Box, pay), Box())
+    await until(lambda: calls)
+    await durable.cancel(handle.id)
+    assert (await durable.resume(handle.id)).status == "parked"
+    assert (await durable.cancel(handle.id)).status == "cancelled"
+
+    @node(once=True)
+    def spoil(box):
+        box.items.append(object())
+
+    run = await durable.run(Flow("g", Box, spoil), Box(), check=False)
+    assert run.error.type == "ValueRefused"
+    assert "refused" in (await durable.resume(run.id)).waits[0].ask["why"]
+
+
+async def test_the_answer_may_name_a_port_and_is_never_taken_early(durable):
+    gate = asyncio.Event()
+
+    @node(once=True)
+    async def pay(box) -> Literal["paid", "declined"]:
+        await gate.wait()
+        raise TimeoutError
+
+    flow = Flow("f", Box, pay.route({"paid": say("ship"), "declined": say("sorry")}))
+    handle = await durable.start(flow, Box())
+    with pytest.raises(UsageError, match="not open"):
+        await durable.signal(handle.id, "pay", "again")
+    gate.set()
+    await handle
+    assert (await durable.signal(handle.id, "pay", "declined")).state.log == ["sorry"]
+
+
+async def test_with_no_journal_a_doubt_fails_the_run():
+    pay, calls = payment(TimeoutError(), retry=Retry(3, backoff=0))
+    async with Engine(None) as engine:
+        run = await engine.run(Flow("f", Box, pay), Box(), check=False)
+    assert "cannot ask" in run.error.message and len(calls) == 1
+
+
+def test_a_port_called_again_is_refused():
+    def pay(box) -> Literal["again", "paid"]: ...
+
+    with pytest.raises(FlowError, match="cannot be a port"):
+        Flow("f", Box, node(pay, once=True).route({"again": [], "paid": []}))
