@@ -66,6 +66,25 @@ def test_the_given_mapping_comes_before_the_environment():
         source.reset(before)
 
 
+async def test_an_engines_secrets_reach_sync_and_async_nodes_and_are_masked_in_events(store):
+    given, seen = f"given-{CORE}", []
+
+    def on_thread(call, ctx):
+        seen.append(call.token.reveal())
+        ctx.emit("sent", {"header": f"Bearer {seen[-1]}", "call": Call(note=seen[-1])})
+
+    async def on_loop(call):
+        seen.append(call.token.reveal())
+
+    async with Engine(store, secrets={"TEST_TOKEN": given}) as engine:
+        run = await engine.run(Flow("call", Call, [on_thread, on_loop]), Call())
+        [sent] = [
+            event.data["data"] async for event in engine.events(run.id) if event.kind == "emit"
+        ]
+    assert (seen, TOKEN.reveal()) == ([given, given], CANARY)
+    assert sent == {"header": "Bearer ***", "call": Call(note="***")}
+
+
 def test_it_is_a_value_that_never_changes():
     assert {TOKEN, Secret("TEST_TOKEN"), Codec().copy(TOKEN)} == {TOKEN}
     assert f"{TOKEN}" == "Secret('TEST_TOKEN')"
