@@ -2,6 +2,7 @@
 
 from asyncio import Future
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from anabranch.model.lifecycle import Status
@@ -76,6 +77,14 @@ class Renamed(NamedTuple):
     wait: str
     new_flow: str
     new_wait: str
+
+
+class Pruned(NamedTuple):
+    """What pruning removed. `size` is the bytes of those runs' journals and of those blobs."""
+
+    runs: int
+    blobs: int
+    size: int
 
 
 class Recipient(Protocol):
@@ -218,6 +227,17 @@ class Store(Protocol):
 
     async def apply(self, transaction: Transaction) -> None:
         """Write to the key-value store from outside a run."""
+
+    async def export(self, run: str, path: Path) -> None:
+        """Write a run, as it stands at one moment, to a file that does not exist yet."""
+
+    async def import_run(self, path: Path) -> str:
+        """Add all of an exported run, with no owner, or none of it. Returns its id."""
+
+    async def prune(
+        self, before: float, statuses: Collection[str], flow: str | None, *, dry_run: bool
+    ) -> Pruned:
+        """Remove runs that took one of these ends before a time, and blobs that nothing holds."""
 
 
 class Taken(Exception):

@@ -9,8 +9,8 @@ from typing import Any, Self, get_args
 from anabranch.authoring.base import S
 from anabranch.authoring.flow import Flow
 from anabranch.contracts.clock import Clock, SystemClock
-from anabranch.contracts.store import Store
-from anabranch.engine import answers, entries, history
+from anabranch.contracts.store import Pruned, Store
+from anabranch.engine import answers, entries, history, upkeep
 from anabranch.engine.archive import Reader
 from anabranch.engine.bridge import Bridge
 from anabranch.engine.durable import Durable
@@ -191,6 +191,14 @@ class Engine:
 
         return checked(await self._bridge.call(resume()), check and block)
 
+    async def join(self, id: str, *, check: bool = True) -> Run[Any]:
+        """Like `resume`, but it never starts a new attempt. Use it to wait for `run.next`."""
+
+        async def join() -> Run[Any]:
+            return await upkeep.join(self._durable("join a run"), id)
+
+        return checked(await self._bridge.call(join()), check)
+
     async def _result(self, started: DurableRun, block: bool) -> Run[Any]:
         if block:
             return await started.settled()
@@ -269,6 +277,39 @@ class Engine:
             return await self._result(await runs.resume(archive.find(forked)), block)
 
         return checked(await self._bridge.call(fork()), check and block)
+
+    # Upkeep
+
+    async def export(self, id: str, path: str | os.PathLike[str]) -> None:
+        """Write a run, with its blobs, to a new file. This store still has the run."""
+
+        async def export() -> None:
+            await upkeep.export(self._durable("export a run"), id, path)
+
+        await self._bridge.call(export())
+
+    async def import_run(self, path: str | os.PathLike[str]) -> Run[Any]:
+        """Add an exported run under its own id, ready to be answered or resumed."""
+
+        async def import_run() -> Run[Any]:
+            return await upkeep.import_run(self._durable("import a run"), path)
+
+        return await self._bridge.call(import_run())
+
+    async def prune(
+        self,
+        older_than: Duration,
+        *,
+        status: Status | Collection[Status] | None = None,
+        flow: Flow[Any] | str | None = None,
+        dry_run: bool = False,
+    ) -> Pruned:
+        """Remove runs that ended longer ago than this, and the blobs that nothing else holds."""
+
+        async def prune() -> Pruned:
+            return await upkeep.prune(self._durable("prune"), older_than, status, flow, dry_run)
+
+        return await self._bridge.call(prune())
 
     # The key-value store
 

@@ -42,3 +42,7 @@ class Blocking:
         self.incompatible = blocking(engine.incompatible)
         self.get_kv = blocking(engine.get_kv)
         self.set_kv = blocking(engine.set_kv)
+        self.join = blocking(engine.join)
+        self.export = blocking(engine.export)
+        self.import_run = blocking(engine.import_run)
+        self.prune = blocking(engine.prune)

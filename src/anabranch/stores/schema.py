@@ -46,6 +46,7 @@ CREATE INDEX waits_answered ON waits (run) WHERE state = 'answered';
 CREATE TABLE blobs (sha256 TEXT, part INTEGER, content BLOB NOT NULL, PRIMARY KEY (sha256, part));
 -- A holder is the number of a run, or that of an entry made negative.
 CREATE TABLE holds (holder INTEGER, sha256 TEXT, PRIMARY KEY (holder, sha256)) WITHOUT ROWID;
+CREATE INDEX holds_content ON holds (sha256);
 CREATE TABLE owners (
     id TEXT PRIMARY KEY, machine TEXT NOT NULL, pid INTEGER NOT NULL, lease REAL NOT NULL
 ) WITHOUT ROWID

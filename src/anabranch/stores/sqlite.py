@@ -3,23 +3,29 @@
 import asyncio
 import sqlite3
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
-from anabranch.contracts.store import FENCE, Record, StoredFlow, StoredRun, Transaction
-from anabranch.model.errors import StoreError
+from anabranch.contracts.store import FENCE, Pruned, Record, StoredFlow, StoredRun, Transaction
+from anabranch.model.errors import StoreError, UsageError
 from anabranch.model.lifecycle import ENDS
 from anabranch.runtime.threads import Threads
 from anabranch.state.wire import Packer, Wire
-from anabranch.stores import entries, inbox, runs
+from anabranch.stores import entries, inbox, runs, transfer
 from anabranch.stores.journal import SqliteJournal
 from anabranch.stores.location import Location, Presence, connect
 from anabranch.stores.owner import Owner, is_alive
+from anabranch.stores.prune import Pruning
 from anabranch.stores.reader import NUMBER, SqliteReader
 from anabranch.stores.schema import SPAN, open_for_writing
 from anabranch.stores.writer import Write, Writer
 
 T = TypeVar("T")
+
+_LONG = 1 << 30
+"""The size to give a write that may take long, which keeps it off the event loop."""
 
 
 class SqliteStore(SqliteReader):
@@ -63,6 +69,8 @@ class SqliteStore(SqliteReader):
         job = Write(write, size)
         self.writer.submit(job)
         if error := await job.done:
+            if isinstance(error, UsageError):
+                raise error
             raise StoreError(f"Cannot write to the store {self.path}: {error}.")
         return job.result
 
@@ -182,3 +190,40 @@ class SqliteStore(SqliteReader):
         ):
             self._deliver_soon()
         return bool(changed)
+
+    # Upkeep
+
+    async def export(self, run: str, path: Path) -> None:
+        with transfer.draft_of(path) as draft:
+            await self._off_loop(partial(transfer.write, self.path, run, draft))
+            await self._off_loop(partial(transfer.publish, draft, path))
+
+    async def import_run(self, path: Path) -> str:
+        return await self._transact(partial(transfer.read, path), _LONG)
+
+    async def prune(
+        self, before: float, statuses: Collection[str], flow: str | None, *, dry_run: bool
+    ) -> Pruned:
+        pruning = Pruning(before, statuses, flow)
+        if dry_run:
+            return await self._scan(pruning.estimate)
+        return await pruning.carry_out(self._scan, partial(self._transact, size=_LONG))
+
+    async def _scan(self, read: Callable[[sqlite3.Connection], T]) -> T:
+        """A long read, on a connection of its own so that the quick ones do not wait for it."""
+
+        def scan() -> T:
+            with closing(connect(self.path)) as db:
+                return read(db)
+
+        try:
+            return await self._off_loop(scan)
+        except sqlite3.Error as error:
+            raise StoreError(f"Cannot read the store {self.path}: {error}.") from None
+
+    async def _off_loop(self, function: Callable[[], T]) -> T:
+        result: T
+        result, error = await self._threads.run(function)
+        if error is not None:
+            raise error
+        return result
