@@ -111,3 +111,37 @@ async def test_deep_recursion_stays_small(tree):
 def test_durations():
     said = [duration(each) for each in (-1, 0.0021, 0.25, 61, 600, 7200, 259_200)]
     assert said == ["0.0 ms", "2.1 ms", "250 ms", "61.0 s", "10.0 min", "2.0 h", "3.0 days"]
+
+
+async def test_undone_steps_are_marked_where_they_ran(tree):
+    book = say("book").undo(say("unbook"))
+    split = Split({"x": say("pay").undo(node(broken, name="refund"))}, name="s")
+    assert await tree([Loop(book, over="items", name="l"), split, broken], items=[1, 2]) == [
+        "✓ l 2/2",
+        "└ ↩ book 2 done 2 undone",
+        "✓ s",
+        "└ ✗ x",
+        "└ ✗ pay undo failed: ValueError: no",
+        "✗ broken ValueError: no",
+        "✗ (undo)",
+        "├ ✗ refund ValueError: no",
+        "└ ✓ unbook 2 done",
+    ]
+
+
+async def test_an_undo_inside_a_try_that_recovers(tree):
+    guarded = Try([say("a").undo(say("b")), broken], catch=say("c"), name="t")
+    assert await tree([guarded]) == [
+        "✓ t",
+        "├ ↩ a undone",
+        "├ ✗ broken ValueError: no",
+        "├ ✓ (undo)",
+        "│ └ ✓ b",
+        "└ ✓ catch",
+        "└ ✓ c",
+    ]
+
+
+async def test_a_hand_off_leaves_no_step_open(tree):
+    inner = Flow("inner", Box, [say("a"), End(start=Flow("next", Box, [say("b")]))])
+    assert await tree([inner, End(start=inner)]) == ["✓ inner", "└ ✓ a"]

@@ -87,3 +87,21 @@ def test_labels_are_escaped():
     assert not set(unquoted) & set('"\\&`%')
     assert "a#34;#93;#92;N #60;b#62;#38;amp#59;#35;1#59;" in to_mermaid(diagram)
     assert r'label="a\"]\\N <b>&amp;amp;#1; `x` | %%"' in to_dot(diagram)
+
+
+def test_an_undo_is_a_cluster_beside_its_step():
+    found = arrows(draw([Try(say("a").undo([say("b"), say("c")]), name="t").undo(say("d"))]))
+    assert {
+        ("t/a", "t/undo/b", "undo"),
+        ("t/undo/b", "t/undo/c", ""),
+        ("t/undo/c", "t/undo/.", ""),
+        ("t/.", "undo/d", "undo"),
+        ("t/a", "t/.", ""),
+    } <= found
+
+
+def test_a_hand_off_leads_to_one_box_for_the_next_flow():
+    diagram = draw([say("a"), End("over", start=Flow("next", Box, [say("b")]))])
+    assert arrows(diagram) == {("start", "a", ""), ("a", "over", ""), ("over", "next", "starts")}
+    assert '[["next<br>a new run"]]' in to_mermaid(diagram)
+    assert "peripheries=2" in to_dot(diagram)

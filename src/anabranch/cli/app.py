@@ -39,6 +39,16 @@ class App:
     def named(self, name: str) -> Flow[Any] | None:
         return next((flow for flow in reversed(self.flows) if flow.name == name), None)
 
+    def flow_for(self, name: str) -> Flow[Any] | None:
+        """Like `named`, but also among the flows that the app's flows hand off to."""
+        found = self.flows[::-1]
+        for flow in found:
+            if flow.name == name:
+                return flow
+            for each in flow.definition.family():
+                found += [started for started in each.starts.values() if started not in found]
+        return None
+
     def find(self, reference: str) -> Flow[Any]:
         """The flow that FLOW stands for."""
         source, name = _split(reference)

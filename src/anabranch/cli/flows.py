@@ -1,28 +1,79 @@
 """The commands that look at a flow without running it."""
 
 from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
+from anabranch.authoring.flow import Flow
 from anabranch.cli.app import App
-from anabranch.cli.exits import BAD_USAGE, OK
-from anabranch.cli.output import Streams
+from anabranch.cli.exits import BAD_USAGE, FAILED, OK
+from anabranch.cli.output import Streams, counted
+from anabranch.cli.session import Session
+from anabranch.cli.stopping import until_stopped
 from anabranch.formats.diagram import Diagram
 from anabranch.formats.dot import to_dot
 from anabranch.formats.mermaid import to_mermaid
 from anabranch.model.errors import FlowError
+from anabranch.model.lifecycle import UNFINISHED
+
+_MOST_IDS = 10
 
 
 def check(args: Namespace, streams: Streams) -> int:
-    """List a flow's faults."""
+    """List a flow's faults, and the unfinished runs that it would refuse."""
+    app = App(args.app)
     try:
-        name, faults = App(args.app).find(args.flow).name, []
-        verdict = f"Flow {name!r} is fine."
+        flow = app.find(args.flow)
     except FlowError as error:
-        name, faults, verdict = error.flow, error.faults, str(error)
+        if args.json:
+            faults = [fault._asdict() for fault in error.faults]
+            streams.out.write_json({"flow": error.flow, "faults": faults})
+        else:
+            streams.out.write(str(error))
+        return BAD_USAGE
+    if args.runs:
+        session = Session(args, streams, app)
+        return until_stopped(session, partial(_check_runs, session, flow))
     if args.json:
-        streams.out.write_json({"flow": name, "faults": [fault._asdict() for fault in faults]})
+        streams.out.write_json({"flow": flow.name, "faults": []})
     else:
-        streams.out.write(verdict)
-    return BAD_USAGE if faults else OK
+        streams.out.write(f"Flow {flow.name!r} is fine.")
+    return OK
+
+
+async def _check_runs(session: Session, flow: Flow[Any]) -> int:
+    refused: dict[str, list[str]] = {}
+    unfinished = 0
+    if not session.is_unused:
+        async with session.open() as engine:
+            refused = await engine.incompatible(flow)
+            unfinished = len(engine.store.runs(status=UNFINISHED, flow=flow.name))
+    runs = counted(max(unfinished, len(refused)), "unfinished run")
+    if session.json:
+        session.out.write_json({"flow": flow.name, "faults": [], "runs": refused})
+    elif refused:
+        session.out.write(
+            f"Flow {flow.name!r} would refuse {len(refused):,} of its {runs}.", *_reasons(refused)
+        )
+        session.err.write("", "Give the flow a Migration, or let them end on their own version.")
+    elif unfinished:
+        session.out.write(f"Flow {flow.name!r} is fine, and can go on with its {runs}.")
+    else:
+        where = "There is no store at" if session.is_unused else "It has no unfinished runs in"
+        session.out.write(f"Flow {flow.name!r} is fine. {where} {session.path}.")
+    return FAILED if refused else OK
+
+
+def _reasons(refused: dict[str, list[str]]) -> Iterator[str]:
+    """A change usually breaks many runs in one way, so runs with the same reasons go together."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for id, reasons in refused.items():
+        groups.setdefault(tuple(reasons), []).append(id)
+    for same, ids in groups.items():
+        more = f" and {len(ids) - _MOST_IDS:,} more (--json lists all)" if ids[_MOST_IDS:] else ""
+        yield from ("", f"{', '.join(ids[:_MOST_IDS])}{more}:")
+        yield from (f"  {reason}" for reason in same)
 
 
 def graph(args: Namespace, streams: Streams) -> int:

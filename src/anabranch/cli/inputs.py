@@ -4,12 +4,14 @@ import json
 import os
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from anabranch.model.errors import UsageError
 from anabranch.state import hints
 
+_JSON_OPENINGS = ("{", "[", '"', "'")
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")(\s*:)?|[{}]')
 
 
@@ -33,7 +35,7 @@ def read_input(argument: str, state: Any) -> Any:
     try:
         return parse_json(argument, "--input")
     except NotJson:
-        if argument.lstrip().startswith(("{", "[", '"', "'")):
+        if argument.lstrip().startswith(_JSON_OPENINGS):
             raise
         raise UsageError(
             f"There is no file or folder {argument!r}. --input takes JSON, a file of JSON, "
@@ -56,6 +58,24 @@ def read_answer(argument: str) -> Any:
         return parse_json(argument, "The answer")
     except NotJson:
         return argument
+
+
+def read_edits(arguments: Iterable[str]) -> dict[str, Any]:
+    """The values that `--set` gives, by path."""
+    edits: dict[str, Any] = {}
+    for argument in arguments:
+        path, equals, text = argument.partition("=")
+        if not (equals and (path := path.strip())):
+            raise UsageError(f"--set takes PATH=JSON, such as count=3, and got {argument!r}.")
+        if path in edits:
+            raise UsageError(f"--set gives {path!r} twice. Keep one of them.")
+        try:
+            edits[path] = parse_json(text, f"The value for {path!r}")
+        except NotJson:
+            if text.lstrip().startswith(_JSON_OPENINGS):
+                raise
+            edits[path] = text
+    return edits
 
 
 def parse_json(data: str | bytes, source: str) -> Any:

@@ -2,17 +2,24 @@
 
 import time
 from argparse import Namespace
+from collections.abc import Iterator
 from typing import Any
 
 from anabranch.cli import report
 from anabranch.cli.app import App
 from anabranch.cli.exits import OK
-from anabranch.cli.output import Line, Streams, clip
+from anabranch.cli.output import Line, Span, Streams, clip, counted, table
 from anabranch.cli.progress import Progress
 from anabranch.cli.session import Session
 from anabranch.cli.stopping import until_stopped
 from anabranch.cli.tree import draw
 from anabranch.engine.run import Run
+from anabranch.formats.plain import plain
+from anabranch.model.graph import DONE, FAILED
+from anabranch.runtime.events import Event
+
+_HEADINGS = ("SEQ", "TIME", "STEP", "PORT", "CHANGED")
+_MOST_PATHS = 5
 
 
 def runs(args: Namespace, streams: Streams) -> int:
@@ -21,7 +28,7 @@ def runs(args: Namespace, streams: Streams) -> int:
 
     async def work() -> int:
         found = []
-        if session.has_store or session.named_store:  # where nothing has run yet, none is missing
+        if not session.is_unused:
             async with session.open() as engine:
                 found = await engine.runs(status=args.status, flow=args.flow, limit=args.limit + 1)
         if session.json:
@@ -37,30 +44,40 @@ def runs(args: Namespace, streams: Streams) -> int:
     return until_stopped(session, work)
 
 
-def _table(session: Session, runs: list[Run[Any]]) -> list[Line]:
-    rows = [["ID", "FLOW", "STATUS", "STARTED", ""]]
+def _table(session: Session, runs: list[Run[Any]]) -> Iterator[Line]:
+    rows = [_plain("ID", "FLOW", "STATUS", "STARTED", "")]
     for run in runs:
-        started = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(session.stored(run.id).created))
-        rows.append(
-            [run.id, clip(run.flow, 30), run.status, started, clip(_note(session, run), 60)]
-        )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines: list[Line] = []
-    for row in rows:
-        cells = [cell.ljust(width + 2) for cell, width in zip(row, widths, strict=True)]
-        status = (cells[2], report.STYLES.get(row[2], ""))
-        lines.append([("".join(cells[:2]), ""), status, ("".join(cells[3:]).rstrip(), "")])
-    return lines
+        status = (run.status, report.STYLES.get(run.status, ""))
+        rest = _plain(_local(session.stored(run.id).created), clip(_note(session, run), 60))
+        rows.append([*_plain(run.id, clip(run.flow, 30)), status, *rest])
+    return table(rows)
+
+
+def _plain(*cells: str) -> list[Span]:
+    return [(cell, "") for cell in cells]
+
+
+def _local(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
 
 
 def _note(session: Session, run: Run[Any]) -> str:
+    notes = [f"{counted(len(run.failed_undos), 'undo')} failed"] if run.failed_undos else []
     if session.is_interrupted(run):
-        return "interrupted"
-    if run.waits:
-        return f"waits for {', '.join(dict.fromkeys(wait.name for wait in run.waits))}"
-    if run.error:
-        return f"{run.error.type}: {run.error.message}"
-    return "" if run.outcome in (None, "done") else f"at {run.outcome}"
+        notes.append("interrupted")
+    elif run.status == "pending":
+        notes.append("waits for an engine")
+    elif doubts := [wait.name for wait in run.waits if report.is_doubt(wait)]:
+        notes.append(f"asks whether to repeat {', '.join(dict.fromkeys(doubts))}")
+    elif run.waits:
+        notes.append(f"waits for {', '.join(dict.fromkeys(wait.name for wait in run.waits))}")
+    elif run.next:
+        notes.append(f"started {run.next}")
+    elif run.error:
+        notes.append(f"{run.error.type}: {run.error.message}")
+    elif run.outcome not in (None, DONE):
+        notes.append(f"at {run.outcome}")
+    return "; ".join(notes)
 
 
 def show(args: Namespace, streams: Streams) -> int:
@@ -69,6 +86,8 @@ def show(args: Namespace, streams: Streams) -> int:
 
     async def work() -> int:
         async with session.open() as engine:
+            if args.after is not None:
+                return await _show_after(session, args.id, args.after)
             run = await engine.get(args.id)
             if session.json:
                 session.out.write_json(report.as_json(run))
@@ -81,10 +100,57 @@ def show(args: Namespace, streams: Streams) -> int:
             session.out.write(*draw(progress, time.time()), crop=True)
             session.out.write(
                 report.headline(session, run),
-                *report.state(run, session.out.width),
+                *report.state(run.state, session.out.width),
                 *report.failure(run),
                 *report.advice(session, run),
             )
         return OK
 
     return until_stopped(session, work)
+
+
+async def _show_after(session: Session, id: str, after: int | str) -> int:
+    state = await session.engine.state(id, after=after)
+    if session.json:
+        session.out.write_json({"id": id, "after": after, "state": plain(state)})
+    else:
+        moment = "at its start" if after == 0 else f"after {after!r}"
+        session.out.write(f"Run {id} {moment}:", *report.state(state, session.out.width))
+    return OK
+
+
+def history(args: Namespace, streams: Streams) -> int:
+    """List a run's committed steps, and the paths that each one changed."""
+    session = Session(args, streams, App(args.app))
+
+    async def work() -> int:
+        async with session.open() as engine:
+            steps = [event for event in await engine.events(args.id) if event.kind == "committed"]
+        if session.json:
+            session.out.write_json(
+                [
+                    {"seq": seq, "time": moment, "address": str(address), **data}
+                    for seq, moment, _, address, data in steps
+                ]
+            )
+        elif steps:
+            session.out.write(*table([_plain(*_HEADINGS), *map(_step, steps)]))
+            example = session.command("show", args.id, options=[("--after", str(steps[-1].seq))])
+            session.err.write("", "To see the state after a step, give its SEQ:", f"  {example}")
+        else:
+            session.err.write(f"Run {args.id} has committed no step.")
+        return OK
+
+    return until_stopped(session, work)
+
+
+def _step(event: Event) -> list[Span]:
+    port, paths = event.data["port"], event.data["changed"]
+    changed = ", ".join(path or "(all)" for path in paths[:_MOST_PATHS])
+    if paths[_MOST_PATHS:]:
+        changed += f", and {len(paths) - _MOST_PATHS:,} more"
+    return [
+        *_plain(str(event.seq), _local(event.time), clip(str(event.address), 100)),
+        (clip(port, 30), "red" if port == FAILED else ""),
+        (clip(changed, 200), ""),
+    ]

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TextIO, cast
@@ -18,7 +18,7 @@ Span = tuple[str, str]
 Line = str | list[Span]
 
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_ASCII = str.maketrans("✓✗●◆↻○━─├└│…·", "+x*?~o#-|`|.-")
+_ASCII = str.maketrans("✓✗●◆↻↩○━─├└│…·", "+x*?~<o#-|`|.-")
 
 
 class Stream:
@@ -108,6 +108,18 @@ def clip(text: str, width: int) -> str:
     """One line of at most `width` characters."""
     line = " ".join(text[: width + 1].splitlines())
     return line if len(text) <= width else line[: width - 1] + "…"
+
+
+def table(rows: Sequence[Sequence[Span]]) -> Iterator[Line]:
+    widths = [max(len(text) for text, _ in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        last = max(index for index, (text, _) in enumerate(row) if text)
+        padded = zip(row[:last], widths, strict=False)
+        yield [*((text.ljust(width + 2), style) for (text, style), width in padded), row[last]]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 @contextmanager

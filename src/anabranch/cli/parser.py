@@ -1,13 +1,16 @@
 """The commands and their options."""
 
 import argparse
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
-from anabranch.cli import flows, looking, running
-from anabranch.model.lifecycle import Status
+from anabranch.cli import flows, looking, recovery, running, upkeep
+from anabranch.model.lifecycle import ENDS, Status
 
 _FLOW = "file.py[:name], module[:name], or the name of a flow in the app"
+_AFTER = "a SEQ that history lists, a step's id for its last commit, or 0 for the input"
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _EXITS = (
     "Exit status: 0 completed; 1 failed, cancelled or timed out; 2 bad usage or input; 3 parked."
 )
@@ -23,7 +26,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     def command(function: Callable[..., int], **operands: str) -> argparse.ArgumentParser:
         about = function.__doc__
-        sub = commands.add_parser(function.__name__, help=about, description=about)
+        sub = commands.add_parser(function.__name__.rstrip("_"), help=about, description=about)
         sub.set_defaults(carry_out=function)
         for name, help in operands.items():
             sub.add_argument(name, metavar=name.upper(), help=help)
@@ -40,14 +43,35 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     command(running.resume, id="the run")
     command(running.signal, id="the run", wait="its name, key or id", value="JSON, or plain text")
     command(running.cancel, id="the run")
+    command(recovery.recover)
+    fork = command(running.fork, id="the run to start from, which stays as it is")
+    fork.add_argument("--after", required=True, type=_moment, metavar="SEQ|STEP", help=_AFTER)
+    fork.add_argument(
+        "--set", action="append", default=[], metavar="PATH=JSON",
+        help="change the state first; may be repeated",
+    )  # fmt: skip
+    fork.add_argument("--id", dest="new_id", metavar="NEW", help="the new run's id")
     runs = command(looking.runs)
     runs.add_argument("--status", action="append", choices=get_args(Status), help="only these")
     runs.add_argument("--flow", metavar="NAME", help="only this flow's")
     runs.add_argument("--limit", type=_count, default=20, metavar="N", help="20 by default")
-    command(looking.show, id="the run")
-    command(flows.check, flow=_FLOW)
+    show = command(looking.show, id="the run")
+    show.add_argument("--after", type=_moment, metavar="SEQ|STEP", help=f"the state then: {_AFTER}")
+    command(looking.history, id="the run")
+    check = command(flows.check, flow=_FLOW)
+    check.add_argument("--runs", action="store_true", help="also try it on its unfinished runs")
     graph = command(flows.graph, flow=_FLOW)
     graph.add_argument("--format", choices=("mermaid", "dot"), default="mermaid")
+    command(upkeep.export, id="the run", file="a file that does not exist yet")
+    command(upkeep.import_, file="what export wrote")
+    prune = command(upkeep.prune)
+    prune.add_argument(
+        "--older-than", required=True, type=_age, metavar="AGE",
+        help="how long ago a run must have ended: 90s, 15m, 12h, 30d or 2w",
+    )  # fmt: skip
+    prune.add_argument("--status", action="append", choices=sorted(ENDS), help="only these")
+    prune.add_argument("--flow", metavar="NAME", help="only this flow's")
+    prune.add_argument("--dry-run", action="store_true", help="count, and remove nothing")
 
     args = parser.parse_args(argv, argparse.Namespace(store=None, json=False, app=[], more_app=[]))
     if args.command is None:
@@ -77,6 +101,20 @@ def _count(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 2**62:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1, got {text!r}")
     return int(text)
+
+
+def _moment(text: str) -> int | str:
+    return int(text) if text.isascii() and text.isdecimal() else text
+
+
+def _age(text: str) -> float:
+    """A unit is a must, and in lower case: 30 could mean days, and 6M months."""
+    if not (match := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])", text.strip())):
+        raise argparse.ArgumentTypeError(
+            f"expected a number and one unit, such as 90s, 15m (minutes), 12h, 30d or 2w, "
+            f"got {text!r}"
+        )
+    return float(match[1]) * _UNITS[match[2]]
 
 
 class _Version(argparse.Action):

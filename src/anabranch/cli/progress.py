@@ -33,6 +33,9 @@ class Row:
         """What it counts, "items" or "passes", once that is known."""
         self.total: int | None = None
         self.finished = self.rejected = self.retries = 0
+        self.undone = 0
+        self.standing: dict[Address, str] = {}
+        """The error of each undo that has failed, and has not succeeded since."""
         self.samples: dict[str, str] = {}
         """The errors of the first few items that failed, by address."""
         self.seconds = self.since = 0.0
@@ -107,7 +110,9 @@ class Progress:
                 self._park()
             elif self.status in ENDS:
                 self.cut_off()
-        elif address and kind != "emit":
+        elif kind == "undo":
+            self._undo(address, data["error"])
+        elif address and kind not in ("emit", "next"):
             self._apply(kind, address, data)
 
     def cut_off(self) -> None:
@@ -158,6 +163,17 @@ class Progress:
             for other, visits in holder.parts.items():  # an inner gather has fired
                 self._stop(visits.values() if other.startswith(f"{race[0]}/") else ())
 
+    def _undo(self, address: Address, error: dict[str, Any] | None) -> None:
+        """Its address is that of the step, whose visit is over."""
+        row, part = self.root, None
+        for frame in address:
+            row, part = _inside(row, part).child(frame.placement), frame.part
+        if error is None:
+            row.undone += 1
+            row.standing.pop(address, None)
+        else:
+            row.standing[address] = _describe(error)
+
     def _start(self, visit: _Visit, data: dict[str, Any]) -> None:
         row, total = visit.row, data.get("total")
         visit.count(-visit.finished, -visit.rejected)  # a Try may be doing it all again
@@ -180,10 +196,7 @@ class Progress:
                 if part in ("catch", "finally") and not row.is_split:
                     self._stop(holder.inside())
             if (placement, number) not in visits:
-                if isinstance(part, str) and (row.is_split or part != "body"):
-                    for name in [part] if part in row.children else _nesting(part):
-                        row = row.child(name)
-                visits[placement, number] = _Visit(row.child(placement))
+                visits[placement, number] = _Visit(_inside(row, part).child(placement))
             visit, part = visits[placement, number], inner
         return holder, visit
 
@@ -203,6 +216,14 @@ class Progress:
             if visit.stage in ("running", "retrying"):
                 waits = any(inner.stage == "waiting" for inner in visit.inside())
                 visit.move("waiting" if waits else "stopped", self._time)
+
+
+def _inside(row: Row, part: Any) -> Row:
+    """The row that holds the steps of one part of a placement."""
+    if isinstance(part, str) and (row.is_split or part != "body"):
+        for name in [part] if part in row.children else _nesting(part):
+            row = row.child(name)
+    return row
 
 
 def _nesting(part: str) -> list[str]:

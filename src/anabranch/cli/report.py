@@ -2,17 +2,19 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from anabranch.authoring.flow import Flow
-from anabranch.cli.output import Line, clip
+from anabranch.cli.output import Line, clip, counted
 from anabranch.cli.session import Session
 from anabranch.engine.answers import declared_waits
-from anabranch.engine.run import Run
+from anabranch.engine.run import OpenWait, Run
 from anabranch.formats.plain import plain
-from anabranch.model.graph import DONE
+from anabranch.model.graph import AGAIN, DONE
+from anabranch.model.lifecycle import ENDS
 from anabranch.runtime.failure import Failure
 from anabranch.state import hints
 
@@ -22,12 +24,15 @@ STYLES = {
     "timed_out": "red",
     "cancelled": "yellow",
     "parked": "yellow",
+    "pending": "cyan",
     "running": "cyan",
 }
-_MOST_FIELDS, _MOST_WAITS, _LEAST_WIDTH, _ASK_WIDTH = 30, 10, 40, 2000
+_MOST_FIELDS, _MOST_WAITS, _MOST_UNDOS, _LEAST_WIDTH, _ASK_WIDTH = 30, 10, 10, 40, 2000
 
 
 def as_json(run: Run[Any]) -> dict[str, Any]:
+    undos = [{"step": str(step), "error": _error(error)} for step, error in run.failed_undos]
+    rare = {"next": run.next, "failed_undos": undos}
     return {
         "id": run.id,
         "status": run.status,
@@ -35,6 +40,7 @@ def as_json(run: Run[Any]) -> dict[str, Any]:
         "state": plain(run.state),
         "error": _error(run.error),
         "waits": [plain(wait._asdict()) for wait in run.waits],
+        **{name: value for name, value in rare.items() if value},
     }
 
 
@@ -44,16 +50,19 @@ def _error(error: Failure | None) -> dict[str, Any] | None:
     return {**error.summary(), "traceback": error.traceback, "cause": _error(error.cause)}
 
 
-def tell(session: Session, run: Run[Any], *, with_state: bool = True) -> None:
-    """The result goes to standard output, and what went wrong to standard error."""
-    if session.json:
+def tell(session: Session, run: Run[Any], *, with_state: bool = True, aside: bool = False) -> None:
+    """The result goes to standard output, and what went wrong to standard error.
+
+    A run that is told `aside` is not the command's result, and stays out of its JSON.
+    """
+    human = session.err if session.json else session.out
+    if session.json and not aside:
         session.out.write_json(as_json(run))
     else:
-        session.out.write(
-            headline(session, run), *(state(run, session.out.width) if with_state else ())
-        )
-    asks = run.status == "parked" and not session.json
-    (session.out if asks else session.err).write(*failure(run), *advice(session, run))
+        fields = state(run.state, human.width) if with_state and not aside else ()
+        human.write(headline(session, run), *fields)
+    asks = run.status == "parked"
+    (human if asks else session.err).write(*failure(run), *advice(session, run))
 
 
 def headline(session: Session, run: Run[Any]) -> Line:
@@ -62,19 +71,24 @@ def headline(session: Session, run: Run[Any]) -> Line:
         said = "was interrupted" if session.is_interrupted(run) else f"is {run.status}"
     outcome = "" if run.outcome in (None, DONE) else f" at {run.outcome!r}"
     attempt = f" in attempt {run.attempt}" if run.attempt > 1 else ""
+    handed = f", and started run {run.next}" if run.next else ""
     style = f"bold {STYLES.get(run.status, '')}"
-    return [(f"Run {run.id} of {run.flow!r} ", ""), (said, style), (f"{outcome}{attempt}.", "")]
+    return [
+        (f"Run {run.id} of {run.flow!r} ", ""),
+        (said, style),
+        (f"{outcome}{attempt}{handed}.", ""),
+    ]
 
 
-def state(run: Run[Any], width: int) -> Iterator[Line]:
+def state(value: Any, width: int) -> Iterator[Line]:
     """A line for each field, cut short."""
-    data = plain(run.state)
+    data = plain(value)
     if not isinstance(data, dict):
         yield f"  {_brief(data, width - 2)}"
         return
-    for name, value in islice(data.items(), _MOST_FIELDS):
+    for name, field in islice(data.items(), _MOST_FIELDS):
         label = f"  {clip(name, 40)}: "
-        yield [(label, "dim"), (_brief(value, width - len(label)), "")]
+        yield [(label, "dim"), (_brief(field, width - len(label)), "")]
     if len(data) > _MOST_FIELDS:
         yield f"  … {len(data) - _MOST_FIELDS:,} more; --json prints all"
 
@@ -84,7 +98,7 @@ def _brief(value: Any, width: int) -> str:
     if len(text) <= width or not isinstance(value, str | list | dict):
         return clip(text, width)
     unit = "character" if isinstance(value, str) else "item" if isinstance(value, list) else "key"
-    size = f" ({len(value):,} {unit}{'s' * (len(value) != 1)})"
+    size = f" ({counted(len(value), unit)})"
     return clip(text, width - len(size)) + size
 
 
@@ -95,6 +109,13 @@ def failure(run: Run[Any]) -> Iterator[Line]:
         yield [(f"{opening} at {error.address}:" if error.address else f"{opening}:", "bold red")]
         yield error.traceback.rstrip() or f"{error.type}: {error.message}"
         error, opening = error.cause, "It was dealing with a failure"
+    if undos := run.failed_undos:
+        yield ""
+        yield [(f"{counted(len(undos), 'undo')} failed, so these effects may stand:", "bold red")]
+        for step, failed in undos[:_MOST_UNDOS]:
+            yield clip(f"  {step}: {failed.type}: {failed.message}", _ASK_WIDTH)
+        if undos[_MOST_UNDOS:]:
+            yield f"  … {len(undos) - _MOST_UNDOS:,} more; --json prints all"
 
 
 def advice(session: Session, run: Run[Any]) -> Iterator[Line]:
@@ -103,8 +124,12 @@ def advice(session: Session, run: Run[Any]) -> Iterator[Line]:
         yield from _questions(session, run)
     # One that has reached a failed terminal has nothing left to do, and would only fail again.
     unfinished = run.status in ("failed", "timed_out") and run.outcome is None
-    if unfinished or session.is_interrupted(run):
+    if run.status in ENDS and run.status != "completed" and run.failed_undos:
+        opening = "A new attempt tries to undo them first, and then does the work again:"
+    elif unfinished or session.is_interrupted(run):
         opening = "Carry on from its last committed step with:"
+    elif run.status == "pending":
+        opening = "It starts when an engine that has its flow is open. To start it here:"
     elif run.status == "parked" and not run.waits:
         opening = "It goes on when an engine that has its flow is open. To wait for that here:"
     else:
@@ -114,10 +139,13 @@ def advice(session: Session, run: Run[Any]) -> Iterator[Line]:
 
 def _questions(session: Session, run: Run[Any]) -> Iterator[Line]:
     uses = Counter(word for wait in run.waits for word in {wait.name, wait.key})
-    app, flow = session.sources(run), session.app.named(run.flow)
+    app, flow = session.sources(run), session.app.flow_for(run.flow)
     for wait in run.waits[:_MOST_WAITS]:
         words = (word for word in (wait.name, wait.key) if word and word.isprintable())
         word = next((word for word in words if uses[word] == 1), wait.id)
+        if is_doubt(wait):
+            yield from _doubt(wait, partial(session.command, "signal", run.id, word, app=app))
+            continue
         asks = "" if wait.ask is None else f" asks: {_brief(plain(wait.ask), _ASK_WIDTH)}"
         takes = _takes(flow, wait.name)
         yield ""
@@ -128,6 +156,24 @@ def _questions(session: Session, run: Run[Any]) -> Iterator[Line]:
         yield ""
         yield f"{len(run.waits) - _MOST_WAITS:,} more are open. List them all with:"
         yield f"  {session.command('show', run.id)} --json"
+
+
+def is_doubt(wait: OpenWait) -> bool:
+    """Whether it is the question of a `once` node. That has to show without the app too."""
+    ask = wait.ask
+    shaped = isinstance(ask, dict) and ask.keys() == {"why", "key", "answers"}
+    return shaped and isinstance(ask["answers"], list) and ask["answers"][:1] == [AGAIN]
+
+
+def _doubt(wait: OpenWait, command: Callable[[str], str]) -> Iterator[Line]:
+    again, *ports = map(str, wait.ask["answers"])
+    yield ""
+    yield [(f"Step {wait.name!r} must not run twice.", "bold"), (f" {wait.ask['why']}", "")]
+    yield f"Its ctx.key is {wait.ask['key']}."
+    yield f"If it has had its effect, go on without it{', by one of its ports' * bool(ports[1:])}:"
+    yield from (f"  {command(port)}" for port in ports)
+    yield "If it has not, run it again:"
+    yield f"  {command(again)}"
 
 
 def _takes(flow: Flow[Any] | None, name: str) -> str | None:

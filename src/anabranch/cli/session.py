@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sys
+import time
 from argparse import Namespace
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -18,6 +19,8 @@ from anabranch.engine.run import Run
 from anabranch.model.errors import StoreError
 from anabranch.stores.location import locate
 
+Options = Sequence[tuple[str, str]]
+
 
 class Session:
     engine: Engine
@@ -29,12 +32,18 @@ class Session:
         if args.store is None:
             self.named_store = os.environ.get("ANABRANCH_STORE") or None
         self.path = locate(default_store() if args.store is None else args.store)
+        self.began = time.time()
         self.carry_on: str | None = None
         """The command that goes on with the run, once this one has begun to work on it."""
 
     @property
     def has_store(self) -> bool:
         return os.path.isfile(self.path) and os.path.getsize(self.path) > 0
+
+    @property
+    def is_unused(self) -> bool:
+        """Where nothing has run yet, no store is missing. One that was named may be misspelt."""
+        return not (self.has_store or self.named_store)
 
     @asynccontextmanager
     async def open(self, *, create: bool = False) -> AsyncIterator[Engine]:
@@ -53,17 +62,24 @@ class Session:
         """Whether it counts as running, but its process has stopped or died."""
         return run.status == "running" and self.engine.store.is_free(self.stored(run.id))
 
-    def sources(self, run: Run[Any]) -> list[str]:
+    def is_stranded(self, run: StoredRun) -> bool:
+        """Whether it has something to do, and no process to do it."""
+        due = run.wake is not None and run.wake <= time.time()
+        return (due or run.status == "running") and self.engine.store.is_free(run)
+
+    def sources(self, run: Run[Any] | StoredRun) -> list[str]:
         """What `--app` has to name for a run. What the store says is only ever shown."""
-        if self.app.named(run.flow):
+        if self.app.flow_for(run.flow):
             return self.app.sources
         origin = Path(self.engine.store.flow(self.stored(run.id).digest).origin or "FILE")
         here = Path.cwd()
         return [str(origin.relative_to(here) if origin.is_relative_to(here) else origin)]
 
-    def command(self, name: str, *operands: str, app: Sequence[str] = ()) -> str:
+    def command(
+        self, name: str, *operands: str, app: Sequence[str] = (), options: Options = ()
+    ) -> str:
         """A command on this store, quoted for a shell."""
-        options = [("--app", source) for source in app]
+        options = [*options, *(("--app", source) for source in app)]
         options += [("--store", self.named_store)] if self.named_store else []
         words = [
             word

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from anabranch.cli.output import Line, Span, clip
+from anabranch.cli.output import Line, Span, clip, counted
 from anabranch.cli.progress import OPEN, Progress, Row, Stage
 from anabranch.model.graph import DONE, FAILED
 
@@ -17,6 +17,7 @@ _MARKS: dict[Stage | None, Span] = {  # the most urgent first
     "done": ("✓", "green"),
     None: ("·", "dim"),
 }
+_UNDONE = ("↩", "yellow")
 _URGENCY = {stage: rank for rank, stage in enumerate(_MARKS)}
 _BAR, _NAMES = 16, 36
 
@@ -44,7 +45,8 @@ def draw(progress: Progress, now: float, height: int = 60) -> list[Line]:
         line = [(guide, "dim")]
         if isinstance(content, Row):
             name, details = clip(content.name, 60), list(_details(content, now))
-            line += [_MARKS[stage], (f" {name.ljust(width - len(guide)) if details else name}", "")]
+            mark = _UNDONE if stage == "done" and _is_undone(content) else _MARKS[stage]
+            line += [mark, (f" {name.ljust(width - len(guide)) if details else name}", "")]
             line += [(f"  {text}", style) for text, style in details]
         else:
             line.append(content)
@@ -56,8 +58,13 @@ def _stage(row: Row, stages: dict[Row, Stage | None]) -> Stage | None:
     """A placement is at the most urgent stage of its visits; any other row, of its children."""
     inner = [_stage(child, stages) for child in row.children.values()]
     own = [stage for stage, count in row.visits.items() if count]
+    own += ["failed"] if row.standing else []
     stages[row] = min(own or inner, key=_URGENCY.__getitem__, default=None)
     return stages[row]
+
+
+def _is_undone(row: Row) -> bool:
+    return 0 < row.visits["done"] <= row.undone
 
 
 def _entries(
@@ -107,6 +114,11 @@ def _details(row: Row, now: float) -> Iterator[Span]:
         if stage := next((each for each in ("waiting", "stopped") if each in visits), None):
             left = stage == "waiting" and row.until is not None and row.until - now
             yield f"{stage}, {duration(left)} left" if left and left > 0 else stage, "yellow"
+    if row.undone:
+        yield f"{row.undone:,} undone" if count > 1 else "undone", "yellow"
+    if row.standing:
+        failed = f"{counted(len(row.standing), 'undo') if count > 1 else 'undo'} failed"
+        yield clip(f"{failed}: {next(iter(row.standing.values()))}", 120), "red"
     if row.retries:
         yield f"{row.retries:,} {'retry' if row.retries == 1 else 'retries'}", "yellow"
     # A failure passes through every container on its way out. Say it where it began.

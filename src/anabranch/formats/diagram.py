@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from anabranch.model import graph as g
 from anabranch.runtime.code import Definition
 
-Shape = Literal["node", "control", "wait", "terminal", "point"]
+Shape = Literal["node", "control", "wait", "terminal", "flow", "point"]
 Scope = ChainMap[str, str]
 """The box that each route's target stands for, innermost graph first."""
 
@@ -28,7 +28,7 @@ class Cluster(NamedTuple):
 
 
 class Arrow(NamedTuple):
-    """A dashed one is no route: it shows `needs`, a way to `catch`, or a way back."""
+    """A dashed one is no route: it shows `needs`, a handler, a hand-off, or a way back."""
 
     source: str
     target: str
@@ -91,6 +91,8 @@ class Diagram:
         exits = {id: self._placement(each, scope, within, ends) for id, each in placements.items()}
         for id, each in placements.items():
             self._link(exits[id], {port: scope[to] for port, to in each.routes.items()})
+            if each.undo is not None:
+                self._undo(each.undo, exits[id], within)
             if isinstance(each, g.Split):
                 self.arrows += (
                     Arrow(exits[last], scope[each.routes[branch]], f"{branch} needs {needed}", True)
@@ -108,6 +110,7 @@ class Diagram:
             self._box(within, [_title(each), *notes], _SHAPES.get(each.kind, "control"), head)
             if isinstance(each, g.Terminal):
                 ends.append(head)
+                self._hand_off(each, head, within)
             elif jump := {"break": _BREAK, "continue": _CONTINUE}.get(each.kind):
                 self.arrows.append(Arrow(head, scope[jump], dashed=True))
             return head
@@ -129,6 +132,18 @@ class Diagram:
             function = self._box(cluster, [str(each.function).partition("@")[0]], "node")
             self.arrows += [Arrow(head, function), Arrow(function, exit)]
         return self._box(cluster, [], "point", exit)
+
+    def _undo(self, body: g.Graph, step: str, within: Cluster) -> None:
+        cluster, out = self._cluster(within, "undo"), next(self._ids)
+        entries = self._graph(body, ChainMap({g.OUT: out}), cluster)
+        self._box(cluster, [], "point", out)
+        self.arrows += (Arrow(step, to, "undo", True) for to in entries.values())
+
+    def _hand_off(self, end: g.Terminal, box: str, within: Cluster) -> None:
+        """The next flow is one box: it has runs of its own, and a diagram of its own."""
+        if end.start is not None:
+            started = self._box(within, [end.start, "a new run"], "flow")
+            self.arrows.append(Arrow(box, started, "starts", True))
 
     def _try(self, each: g.Try, scope: Scope, within: Cluster, ends: list[str]) -> None:
         head = scope[each.id]
@@ -176,6 +191,8 @@ def _notes(placement: g.Placement) -> Iterator[str]:
             yield f"join {join}"
         case g.Embedded(by=str(by)):
             yield f"by {by}"
+        case g.Single(once=True):
+            yield "once"
         case g.Wait():
             yield "wait"
         case g.Sleep(seconds=seconds):

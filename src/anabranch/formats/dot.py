@@ -9,6 +9,7 @@ _SHAPES = {
     "control": 'shape=box, style="rounded,filled", fillcolor=gray92',
     "wait": "shape=parallelogram, margin=0",
     "terminal": "shape=oval",
+    "flow": "shape=box, peripheries=2",
     "point": "shape=point",
 }
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})

@@ -10,6 +10,7 @@ _SHAPES = {
     "control": '{{{{"{}"}}}}',
     "wait": '[/"{}"/]',
     "terminal": '(["{}"])',
+    "flow": '[["{}"]]',
     "point": '((" "))',
 }
 # Labels are HTML and Markdown at once, so all but the plainest characters become entities.
