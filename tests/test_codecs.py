@@ -263,3 +263,22 @@ def test_the_command_line_shows_it_without_the_app(cli):
     """)
     assert cli.process("run", "flow.py", "--id", "r").status == 0
     assert cli.process("show", "r", "--json").json["state"] == {"price": {"cents": 5}}
+
+
+def test_the_command_line_takes_and_prints_it_as_it_is_encoded(cli):
+    cli.write("""
+        class Money:
+            def __init__(self, cents):
+                self.cents = cents
+        @dataclass
+        class Order:
+            price: Money
+            paid: Money | None = None
+        codec = TypeCodec(Money, encode=vars, decode=lambda fields: Money(**fields))
+        flow = Flow("order", Order, Wait("pay", ask="price", into="paid"), types=[codec])
+    """)
+    start = ("run", "flow.py", "--id", "r", "--input", '{"price": {"cents": 5}}')
+    assert cli(*start, "--json").json["waits"][0]["ask"] == {"cents": 5}
+    assert 'asks: {"cents": 5}' in cli(*start).out
+    done = cli("signal", "r", "pay", '{"cents": 6}', "--app", "flow.py", "--json")
+    assert done.json["state"] == {"price": {"cents": 5}, "paid": {"cents": 6}}

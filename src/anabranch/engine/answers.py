@@ -98,7 +98,7 @@ def _placements(flow: Flow[Any]) -> Iterator[tuple[Definition, Placement]]:
 def _encode(flow: Flow[Any], name: str, hints: Iterable[Any], value: Any) -> Wire:
     try:
         for hint in hints:
-            value = value if hint is None else conform(value, hint)
+            value = value if hint is None else conform(value, hint, flow.codec)
         return flow.codec.encode(value)
     except ValueRefused as refusal:
         raise Misfit(f"The answer does not fit wait {name!r}: {refusal}") from None

@@ -24,12 +24,12 @@ def migrated(codec: Codec, wire: Wire, state: Any, migrations: Iterable[Migratio
         if not isinstance(fields := given if fields is None else fields, Mapping):
             raise ValueRefused(f"the migration {each.name!r} must return a dict, or None.")
     if (shape := shape_of(hints.class_of(state))) is None:
-        return codec.encode(conform(fields, state))
+        return codec.encode(conform(fields, state, codec))
     # Field by field, because `__post_init__` and validators have had their turn.
     types, made = hints.fields_of(state) or {}, {}
     for name, value in fields.items():
         try:
-            made[name] = conform(value, types.get(name, Any))
+            made[name] = conform(value, types.get(name, Any), codec)
         except ValueRefused as refusal:
             raise refusal.under(name) from None
     return codec.encode(shape.build(made))
@@ -70,7 +70,8 @@ def edited(codec: Codec, wire: Wire, state: Any, edits: Mapping[str, Any]) -> Wi
         try:
             if not isinstance(path, str) or not path:
                 raise LookupError('it must be a path in the state, such as "order.total".')
-            paths.write(value, path, conform(given, hints.hint_at(state, path, writing=True)))
+            hint = hints.hint_at(state, path, writing=True)
+            paths.write(value, path, conform(given, hint, codec))
             wire = codec.encode(value)
         except (LookupError, Refusal) as error:
             raise UsageError(f"Cannot edit {path!r}: {error}") from None

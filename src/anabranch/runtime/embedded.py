@@ -50,7 +50,7 @@ def _hand_off(strand: Strand, terminal: Terminal, flow: Any) -> None:
     run, address = strand.run, Address((*strand.address(), Frame(terminal.id)))
     try:
         values = mapped(run.codec, strand.state.snapshot(), terminal.inputs)
-        wire = flow.codec.encode(assembled(flow.plan, values))
+        wire = flow.codec.encode(assembled(flow.codec, flow.plan, values))
     except Refusal as refusal:
         raise Failure.of(refusal, address)  # noqa: B904
     if run.crashed is not None:
@@ -179,17 +179,18 @@ def mapped(codec: Codec, source: Any, mapping: Mapping[str, str]) -> dict[str, A
 
 
 def isolated(strand: Strand, plan: Plan, values: Mapping[str, Any]) -> State:
-    codec, state = strand.run.codec, assembled(plan, values)
+    codec = strand.run.codec
+    state = assembled(codec, plan, values)
     return (
         State.of(codec, state) if strand.run.journal is None else State(codec, codec.encode(state))
     )
 
 
-def assembled(plan: Plan, values: Mapping[str, Any]) -> Any:
+def assembled(codec: Codec, plan: Plan, values: Mapping[str, Any]) -> Any:
     """A new state for a flow, from values by path. The path "" gives all of it."""
     fields = {path: value for path, value in values.items() if path and "." not in path}
     whole = values.get("", {})
-    state = conform(whole | fields if type(whole) is dict else whole, plan.definition.state)
+    state = conform(whole | fields if type(whole) is dict else whole, plan.definition.state, codec)
     for path, value in values.items():
         if "." in path or (path and type(whole) is not dict):
             paths.write(state, path, value)
