@@ -32,7 +32,8 @@ def persist(
 async def attempt(strand: Strand, step: Step[Single]) -> Step[Any]:
     if strand.notes and RESULT in strand.notes:
         return _conclude(strand, *strand.notes[RESULT])
-    code, state = step.code, strand.working()
+    code = step.code
+    state = strand.working(None if code.batch else code.function)
     strand.log(records.START, step.id, strand.visits.get(step.id, 0), None)
     port = await call(strand, code, [state] if code.batch else state, step.placement.timeout)
     draft = strand.draft and entries.take(strand)
@@ -43,6 +44,7 @@ async def attempt(strand: Strand, step: Step[Single]) -> Step[Any]:
     to = _route(step, port)
     if strand.state.loose or type(state) is dict:
         check_fields(state, step)
+    del state  # the commit counts who holds it
     port = DONE if port is None else str.__str__(port)
     if not draft:
         return strand.advance(port, strand.changes(), to)

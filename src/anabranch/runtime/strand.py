@@ -320,14 +320,14 @@ class Strand:
         kept: tuple[Failure, Wire] | None = self.notes.get((Failure, id(wire)))
         return kept[0] if kept else Failure.decode(wire)
 
-    def working(self) -> Any:
-        """The state, for the current step to change."""
+    def working(self, user: object = None) -> Any:
+        """The state, for the current step to change. `user` is as for `State.lend`."""
         state = self.state
         if not (self.guarded or self.step.guards):
             return state.loosen()
         if state.loose:
             state.commit()
-        return state.working
+        return state.lend(user)
 
     def changes(self) -> list[Change]:
         """Commit what was done to `working()`."""

@@ -30,7 +30,7 @@ class Threads:
         except IndexError:
             jobs = SimpleQueue()
             threading.Thread(target=self._work, args=(jobs,), name="anabranch", daemon=True).start()
-        jobs.put((future, contextvars.copy_context(), function, args))
+        jobs.put([future, contextvars.copy_context(), function, args])
         return future
 
     def _work(self, jobs: SimpleQueue[Any]) -> None:
@@ -43,13 +43,15 @@ class Threads:
                     return
                 continue
             if job is not None:
-                self._do(jobs, *job)
+                self._do(jobs, job)
                 del job
 
-    def _do(self, jobs: Any, future: Any, context: Any, function: Any, args: Any) -> None:
+    def _do(self, jobs: Any, job: list[Any]) -> None:
+        future, context, function = job[:3]
         outcome: Outcome
         try:
-            outcome = (context.run(function, *args), None)
+            # Popped, so that nothing here still holds the state when its commit counts holders.
+            outcome = (context.run(function, *job.pop()), None)
         except BaseException as error:
             outcome = (None, error)
         self._idle.append(jobs)

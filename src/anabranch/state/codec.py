@@ -256,6 +256,8 @@ class Codec:
                 watch.sequences.append(value)
             elif watch is not None and isinstance(value, dict):
                 watch.add_record(value, _contents)
+            elif watch is not None and isinstance(value, tuple | frozenset) and value:
+                watch.wrappers.append(value)
             return value
         fields = wire.copy()
         try:

@@ -38,6 +38,22 @@ class Shape:
         hints = type_hints(self.cls)
         return {name: hints.get(name, Any) for name in self.defaults}
 
+    @cached_property
+    def inert(self) -> frozenset[str]:
+        """The fields that can be read and assigned without running the user's code."""
+        hooks = ("__getattribute__", "__setattr__")
+        makers = {base.__module__ for base in self.cls.__mro__ if vars(base).keys() & hooks}
+        if not makers <= {"builtins", "msgspec", "msgspec._core", "pydantic.main"}:
+            return frozenset()
+        if getattr(self.cls, "model_config", {}).get("validate_assignment"):
+            return frozenset()
+        found = {name: inspect.getattr_static(self.cls, name, None) for name in self.names}
+        return frozenset(
+            name
+            for name, each in found.items()
+            if inspect.ismemberdescriptor(each) or not hasattr(type(each), "__get__")
+        )
+
     @property
     def required(self) -> list[str]:
         return [name for name, default in self.defaults.items() if default is None]

@@ -2,56 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from operator import is_
+from sys import getrefcount
 from typing import Any
+from weakref import getweakrefcount
 
 from anabranch.model.errors import ValueRefused
 from anabranch.state.changes import ABSENT, APPEND, DROP, SET, SWAP, Change, Path, apply, diff
 from anabranch.state.codec import SCALARS, Codec
+from anabranch.state.field import LARGE, Field
 from anabranch.state.masking import under
+from anabranch.state.reach import Reach, reach_of
 from anabranch.state.records import Shape, shape_of
-from anabranch.state.watch import Watch
 from anabranch.state.wire import TAG, VALUE, Wire
-
-
-class _Field:
-    """A changeable field. A list or dict is watched apart from its entries, so it can grow."""
-
-    __slots__ = ("entries", "inside", "value")
-
-    def __init__(self, codec: Codec, wire: Wire) -> None:
-        self.inside = Watch()
-        self.value = value = codec.decode(wire, self.inside)
-        self.entries: list[Any] | None = None
-        if type(value) is list or type(value) is dict:
-            (self.inside.sequences if type(value) is list else self.inside.mappings).pop()
-        self.start()
-
-    def start(self) -> None:
-        value = self.value
-        if type(value) is list:
-            self.entries = value.copy()
-        elif type(value) is dict:
-            self.entries = [list(value), list(value.values())]
-        self.inside.start()
-
-    def identities(self) -> set[int]:
-        """The dicts and records that it held at the last commit."""
-        return set(map(id, (self.value, *self.inside.mappings, *self.inside.records)))
-
-    def growth(self) -> int | None:
-        """How many entries were added at the end; None if anything else has changed."""
-        value, entries = self.value, self.entries
-        if self.inside and not self.inside.intact():
-            return None
-        if entries is None:
-            return 0
-        if type(value) is dict:
-            entries, values = entries
-            if not all(map(is_, value.values(), values)):
-                return None
-        added = len(value) - len(entries)
-        return added if added >= 0 and all(map(is_, value, entries)) else None
 
 
 class State:
@@ -68,7 +30,9 @@ class State:
     _working: Any = ABSENT
     _shape: Shape | None = None
     _seen: dict[Any, Any] | None = None  # the object in each field, as of the last commit
-    _fields: dict[Any, _Field]
+    _fields: dict[Any, Field]
+    _large = False
+    """Whether it has had a field that is worth sealing."""
 
     def __init__(self, codec: Codec, wire: Wire) -> None:
         self.codec = codec
@@ -91,14 +55,53 @@ class State:
             self._working = self.codec.decode(self.wire)
         elif self._working is ABSENT:
             self._build()
+        if self._large:
+            self._unseal(None)
         self.loose = True
         return self._working
 
     @property
     def working(self) -> Any:
+        return self.lend(None)
+
+    def lend(self, to: object) -> Any:
+        """The working object, for a function to be called with or for a `Reach` to be used in.
+
+        The next commit need not look at a large field that this cannot get at.
+        """
         if self._working is ABSENT:
             self._build()
+        if self._large:
+            self._unseal(to if isinstance(to, Reach) else reach_of(to))
         return self._working
+
+    def _unseal(self, reach: Reach | None) -> None:
+        if reach is not None:
+            shape = self._shape
+            plain = (
+                not reach.keys and reach.attributes <= shape.inert
+                if shape
+                else not reach.attributes
+            )
+            reach = reach if plain else None
+        for name, field in self._fields.items():
+            if reach is not None and name in reach.appended and type(field.value) is list:
+                field.growing = True
+            elif reach is None or name in reach.attributes or name in reach.keys:
+                field.sealed = False
+
+    def _sealable(self) -> list[Field]:
+        """The fields that nobody else holds a part of. It is asked before they are looked at."""
+        fields = [each for each in self._fields.values() if each.counted and not each.sealed]
+        if not fields or getweakrefcount(self._working):
+            return []
+        self._alone = object()  # the count of what has one holder differs between Pythons
+        alone = getrefcount(self._alone)
+        if getrefcount(self._working) != alone:
+            return []
+        if type(self._working).__dictoffset__ and getrefcount(self._working.__dict__) != alone:
+            return []
+        return [each for each in fields if each.is_private()]
 
     def _build(self) -> None:
         wire = self.wire
@@ -120,19 +123,19 @@ class State:
             self._working, self._shape, self._seen = seen.copy(), None, seen
 
     def _decode(self, name: Any, wire: Wire) -> Any:
-        field = _Field(self.codec, wire)
-        if field.entries is not None or field.inside:
+        if field := Field(self.codec, wire):
             self._fields[name] = field
+            self._large |= field.counted
         return field.value
 
     def commit(self) -> list[Change]:
         """Take in what was done to the working object. After a refusal, `discard` it."""
-        working, seen = self._working, self._seen
-        if working is ABSENT:
+        if self._working is ABSENT:
             return []
-        if seen is None:
+        if (seen := self._seen) is None:
             return self._commit_whole()
-        now = working if self._shape is None else self._shape.read(working)
+        private = self._sealable() if self._large else ()
+        now = self._working if self._shape is None else self._shape.read(self._working)
         if self._shape is None and (list(now)[: len(seen)] != list(seen) or _has_odd_keys(now)):
             return self._commit_whole()
         changes: list[Change] = []
@@ -154,6 +157,8 @@ class State:
                 changes.append((DROP, (name,)))
                 del seen[name], wire[name]
                 fields.pop(name, None)
+        for field in private:
+            field.sealed = field.counted
         self.wire, self.loose = wire, False
         return changes
 
@@ -179,14 +184,18 @@ class State:
             known = field.identities() if field else set()
             changes += self.swap(_swaps(value, old, known, (name,)))
         if type(value) not in SCALARS:
-            # The next step gets what a resumed run would: a value that shares nothing.
-            value = self._decode(name, new)
-            if self._shape is None:
-                self._working[name] = value
-            else:
-                self._shape.put(self._working, name, value)
-        self._seen[name] = value
+            self._renew(name, new)  # the next step gets what a resumed run would: no sharing
+        else:
+            self._seen[name] = value
         return changes
+
+    def _renew(self, name: Any, wire: Wire) -> None:
+        assert self._seen is not None
+        self._seen[name] = value = self._decode(name, wire)
+        if self._shape is None:
+            self._working[name] = value
+        else:
+            self._shape.put(self._working, name, value)
 
     def mind_swaps(self) -> None:
         """Start keeping `swapped`, or go on from what a journal has put there."""
@@ -208,7 +217,7 @@ class State:
 
     def _grow(self, wire: Wire, name: Any, added: int) -> list[Change]:
         field, codec = self._fields[name], self.codec
-        value = field.value
+        value, small = field.value, field.size < LARGE
         changes: list[Change]
         if type(value) is list:
             try:
@@ -216,7 +225,7 @@ class State:
             except ValueRefused as refusal:
                 refusal.path[0] += len(value) - added  # type: ignore[operator]
                 raise
-            value[-added:] = [codec.decode(each, field.inside) for each in tail]
+            field.renew(codec, tail)
             wire[name] = wire[name] + tail
             changes = [(APPEND, (name,), tail)]
         else:
@@ -224,11 +233,11 @@ class State:
             if not all(type(key) is str or type(key) is int for key in keys):
                 return self._replace(wire, name, value)  # such a key needs a copy of its own
             tail = codec.encode({key: value[key] for key in keys}, 1)
-            for key, each in zip(keys, tail.values(), strict=True):
-                value[key] = codec.decode(each, field.inside)
+            field.renew(codec, list(tail.values()), keys)
             wire[name] = wire[name] | tail
             changes = [(SET, (name, key), each) for key, each in tail.items()]
-        field.start()
+        if small and field.size >= LARGE:
+            self._renew(name, wire[name])  # only a new value's counts are known to be all ours
         return changes
 
     def snapshot(self) -> Any:

@@ -1,0 +1,114 @@
+"""A changeable field of a working object, and whether it has to be looked at."""
+
+from operator import is_
+from sys import getrefcount
+from typing import Any
+from weakref import getweakrefcount
+
+from anabranch.state.codec import Codec
+from anabranch.state.watch import Watch
+from anabranch.state.wire import Wire
+
+LARGE = 200
+"""From this many objects on, it pays to find out whether a look can be spared."""
+
+_HOLDERS = 2
+"""The working object, and the state's note of what that held at the last commit."""
+_WATCHES = 16
+
+
+class Field:
+    """A list or dict is watched apart from its entries, so it can grow.
+
+    A *sealed* field has not changed, and cannot: no code that can get at it has run since its
+    last look, and before that look its reference counts showed that nobody else held a part of
+    it. One that is also `growing` may have been appended to.
+    """
+
+    sealed = growing = False
+    counted = False
+    """Whether its reference counts were taken while all of it was new."""
+
+    def __init__(self, codec: Codec, wire: Wire) -> None:
+        inside = Watch()
+        self.value = codec.decode(wire, inside)
+        self._entries: list[Any] | None = None
+        self._values: list[Any] = []
+        if type(self.value) is list:
+            self._entries = inside.sequences.pop().copy()
+        elif type(self.value) is dict:
+            self._entries, self._values = list(inside.mappings.pop()), list(self.value.values())
+        self._watches: list[Watch] = []
+        self.size = len(self._entries or ())
+        self._watch(inside)
+        if self.size >= LARGE:
+            self.counted, self._own = True, getrefcount(self.value) + _HOLDERS
+            self._parts: list[Any] = []
+            self._counts: list[int] = []
+            self._count(inside)
+
+    def __bool__(self) -> bool:
+        """Whether it can be changed in place."""
+        return self._entries is not None or bool(self._watches)
+
+    def _watch(self, watch: Watch) -> None:
+        if watch:
+            watch.start()
+            self._watches.append(watch)
+            self.size += watch.size
+
+    def _count(self, watch: Watch) -> None:
+        self.counted &= not watch.checks  # there is no telling what such a value shares
+        start = len(self._parts)
+        self._parts += [each for each in watch.parts() if each is not self.value]
+        indexes = range(start, len(self._parts))
+        self._counts += map(getrefcount, map(self._parts.__getitem__, indexes))
+
+    def is_private(self) -> bool:
+        return (
+            getrefcount(self.value) == self._own
+            and list(map(getrefcount, self._parts)) == self._counts
+            and not (getweakrefcount(self.value) or any(map(getweakrefcount, self._parts)))
+        )
+
+    def identities(self) -> set[int]:
+        """The dicts and records that it held at the last commit."""
+        inner = (each for watch in self._watches for each in (*watch.mappings, *watch.records))
+        return {id(self.value), *map(id, inner)}
+
+    def growth(self) -> int | None:
+        """How many entries were added at the end; None if anything else has changed."""
+        value, entries, watches = self.value, self._entries, self._watches
+        if self.sealed:
+            return len(value) - len(entries or ()) if self.growing else 0
+        if watches:
+            if not all(map(Watch.intact, watches)):
+                return None
+            if len(watches) > _WATCHES:
+                watches[0].absorb(watches[1:])
+                del watches[1:]
+        if entries is None:
+            return 0
+        if self._values and not all(map(is_, value.values(), self._values)):
+            return None
+        added = len(value) - len(entries)
+        return added if added >= 0 and all(map(is_, value, entries)) else None
+
+    def renew(self, codec: Codec, tail: list[Wire], keys: list[Any] | None = None) -> None:
+        """Put copies in the place of the entries that were added, and watch those too."""
+        assert self._entries is not None
+        watch = Watch()
+        fresh = [codec.decode(each, watch) for each in tail]
+        if keys is None:
+            self.value[-len(tail) :] = fresh
+            self._entries += fresh
+        else:
+            self.value.update(zip(keys, fresh, strict=True))
+            self._entries += keys
+            self._values += fresh
+        del fresh  # or it would count as a holder
+        self.size += len(tail)
+        self._watch(watch)
+        if self.counted:
+            self._count(watch)
+            self.sealed &= self.counted
