@@ -1,0 +1,73 @@
+"""Every format that was ever written opens, and its runs go on."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from stored.flows import FLOWS, VALUES, World
+
+from anabranch import Engine
+from anabranch.stores.schema import FORMAT
+
+FOLDER = Path(__file__).parent / "stored"
+LATER = 1_800_000_000 + 3601
+
+# By run: its answer, the calls that are left to make, its last status, and its whole log.
+EXPECTED = {
+    "completed": (None, [], "completed", ["a"]),
+    "parked": ("yes", ["b"], "completed", ["a", "b"]),
+    "fork": ("yes", ["b"], "completed", ["a", "b"]),
+    "answered": (None, ["b"], "completed", ["b"]),
+    "asleep": (None, ["b"], "completed", ["b"]),
+    "branches": ("yes", [], "completed", ["a", "stall", "b"]),
+    "items": (None, ["double 2"], "completed", []),
+    "backing off": (None, ["b"], "completed", ["b"]),
+    "failed": (None, ["book"], "completed", ["a", "book"]),
+    "undoing": (None, ["cancel"], "failed", ["book", "fly", "stall", "cancel"]),
+    "cleaning up": (None, [], "failed", ["a", "stall"]),
+    "once": ("again", ["b"], "completed", ["stall", "b"]),
+    "long": ("yes", [], "completed", ["book"]),
+    "migrated": ("yes", [], "completed", []),
+}
+
+
+@pytest.fixture(params=sorted(FOLDER.glob("*.db")), ids=lambda path: path.stem)
+async def opened(request, store, clock):
+    shutil.copy(request.param, store)
+    clock.advance(LATER - clock.now())
+    world, keys = World(writing=False), json.loads(request.param.with_suffix(".json").read_text())
+    async with Engine(store, flows=FLOWS.values(), deps=world, clock=clock, timers=False) as engine:
+        yield engine, world, keys
+
+
+def test_the_current_format_has_its_store():
+    assert (FOLDER / f"format-{FORMAT}.db").exists(), "Run tests/stored/write.py."
+
+
+@pytest.mark.parametrize("id", EXPECTED)
+async def test_a_stored_run_goes_on_where_it_was_with_the_keys_it_had(opened, id):
+    (engine, world, keys), (answer, calls, status, log) = opened, EXPECTED[id]
+    run = await engine.resume(id, check=False)
+    if answer is not None:
+        run = await engine.signal(id, run.waits[0].id, answer)
+    assert (run.status, world.calls, run.state.log) == (status, calls, log)
+    assert world.keys.get(id) == keys.get(id)
+    assert repr(run.state.values) == repr(None if id == "migrated" else VALUES)
+    assert (await engine.events(id))[-1].data["status"] == status
+
+
+async def test_all_else_in_it_can_be_read(opened):
+    engine, *_ = opened
+    entries = await engine.get_kv("memory")
+    assert entries == {"values": VALUES, "visits": 1}
+    assert entries["values"]["file"].content == VALUES["file"].content
+    assert (await engine.get("failed")).error.matches(OSError)
+    assert (await engine.state("long", after="book")).n == 0
+    assert (await engine.correlate("long", "yes")).state.n == 150
+    assert (await engine.resume("answered")).state.answer == "stored"
+    assert (await engine.resume("items")).state.out == [2, 4, 6]
+    following = (await engine.get("handing off")).next
+    assert (await engine.signal(following, "ask", "yes")).state.log == ["a"]
+    await engine.cancel("parked")
+    assert (await engine.get("parked")).status == "cancelled"
