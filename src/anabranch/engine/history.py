@@ -9,10 +9,11 @@ from typing import Any
 from anabranch.contracts.store import Record, StoredRun
 from anabranch.engine.archive import FLOW, Archive
 from anabranch.engine.editing import edited
+from anabranch.model.address import UNDO
 from anabranch.model.errors import UsageError, suggest
 from anabranch.runtime import records
 from anabranch.runtime.replay import Replay
-from anabranch.runtime.strand import UNDO, Strand
+from anabranch.runtime.strand import Strand
 from anabranch.state.changes import rebase
 from anabranch.state.codec import Codec
 

@@ -9,14 +9,14 @@ from anabranch.contracts.store import StoredFlow
 from anabranch.engine import editing
 from anabranch.engine.versions import Version, Versions
 from anabranch.model import graph as g
-from anabranch.model.address import Frame
+from anabranch.model.address import PHASES, PRE, UNDO, Frame
 from anabranch.model.errors import UsageError, ValueRefused
 from anabranch.model.topology import Topology
 from anabranch.runtime.entries import RESULT
 from anabranch.runtime.keys import FORMER_IDS
 from anabranch.runtime.ledger import Debt, Ledger, Point
 from anabranch.runtime.step import Step
-from anabranch.runtime.strand import BEGUN, PHASES, PRE, UNDO, Strand
+from anabranch.runtime.strand import BEGUN, Strand
 from anabranch.runtime.undo import WHOLE
 from anabranch.state.changes import ABSENT, apply, diff
 from anabranch.state.wire import Wire

@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+PHASES = PRE, POST = "(pre)", "(post)"
+UNDO = "(undo)"
+"""These stand in a frame for the placement, where a strand runs beside the flow's own steps."""
+
 
 class Frame(NamedTuple):
     """One level of an address. `part` is a branch, an item's index or an iteration."""

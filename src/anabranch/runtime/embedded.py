@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
-from anabranch.model.address import Address, Frame
+from anabranch.model.address import POST, PRE, Address, Frame
 from anabranch.model.errors import FailedEnd, Refusal, suggest
 from anabranch.model.graph import DONE, Embedded, Terminal
 from anabranch.runtime import keys, undo
 from anabranch.runtime.crew import Crew
 from anabranch.runtime.failure import Crashed, Failure, Stopped
 from anabranch.runtime.step import Plan, Step
-from anabranch.runtime.strand import POST, PRE, Strand
+from anabranch.runtime.strand import Strand
 from anabranch.runtime.try_ import ensure
 from anabranch.runtime.walk import walk
 from anabranch.state import paths

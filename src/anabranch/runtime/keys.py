@@ -6,10 +6,10 @@ They are sent to other systems and kept in stores, so how they are made must nev
 import hashlib
 from collections.abc import Iterable, Sequence
 
-from anabranch.model.address import Address, Frame
+from anabranch.model.address import UNDO, Address, Frame
 from anabranch.model.graph import Try
 from anabranch.model.renaming import Renaming
-from anabranch.runtime.strand import UNDO, Strand
+from anabranch.runtime.strand import Strand
 from anabranch.state.wire import Wire
 
 FORMER_IDS = "former ids"

@@ -1,12 +1,15 @@
-"""The undos that a strand is owed, as data. They pass to its parent when it is dropped."""
+"""The undos that a strand is owed, and how they move: live and in a replay alike."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from anabranch.model.address import Address
+from anabranch.model.address import PRE, Address
 from anabranch.runtime.failure import Failure
 from anabranch.state.changes import ABSENT
 from anabranch.state.wire import Wire
+
+if TYPE_CHECKING:
+    from anabranch.runtime.strand import Strand
 
 
 @dataclass(slots=True)
@@ -52,3 +55,42 @@ class FailedUndo(NamedTuple):
 
     step: Address
     error: Failure
+
+
+def absorb(strand: "Strand", child: "Strand") -> None:
+    """Take over from a child that is dropped. Nobody undoes a phase or a clean-up."""
+    if child.ledger is not None or child.children:
+        if not child.shielded and child.frame.placement != PRE:
+            _take_on(strand, child.family(shielded=False))
+        for each in child.family():
+            if each.ledger is not None and each.ledger.failed:
+                strand.books().failed |= each.ledger.failed
+
+
+def collect(strand: "Strand") -> None:
+    """Take on all that is owed below, to undo it."""
+    _take_on(strand, strand.family(shielded=False)[1:])
+    strand.books().fell = strand.state.settled()
+
+
+def _take_on(strand: "Strand", others: list["Strand"]) -> None:
+    for each in others:
+        if each.ledger is not None and each.ledger.owed:
+            strand.books().owed |= each.ledger.owed
+            each.ledger.owed = {}
+
+
+def set_point(strand: "Strand", placement: str) -> None:
+    strand.books().point = Point(placement, strand.visits.copy(), strand.state.settled())
+
+
+def go_back(strand: "Strand", attempt: int) -> None:
+    """Stand at the point again, with none of what was done since."""
+    point = strand.books().point
+    assert point is not None
+    strand.clear()
+    strand.books().fell = ABSENT
+    strand.position, strand.visits = point.placement, point.visits.copy()
+    strand.state.reset(point.state)
+    strand.facts = {name: fact for name, fact in strand.facts.items() if name != "doom"}
+    strand.facts["back"] = attempt

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from anabranch.contracts.store import Record
-from anabranch.model.address import Address, Frame
+from anabranch.model.address import PHASES, Address, Frame
 from anabranch.model.lifecycle import History
 from anabranch.runtime import records, tree
 from anabranch.runtime.failure import Failure
-from anabranch.runtime.ledger import Debt
-from anabranch.runtime.strand import BEGUN, PHASES, Strand
+from anabranch.runtime.ledger import Debt, collect, go_back, set_point
+from anabranch.runtime.strand import BEGUN, Strand
 from anabranch.state.changes import Change, apply
 from anabranch.state.codec import Codec
 from anabranch.state.wire import Wire
@@ -125,16 +125,16 @@ class Replay:
             case records.REWIND:
                 state.wire = strand.mark
             case records.POINT:
-                strand.set_point(fields[0])
+                set_point(strand, fields[0])
             case records.OWE:
                 number, flows, placement, frames, floor = fields
                 debt = Debt(number, flows, placement, Address.of(frames), floor, state.wire)
                 strand.books().owed[number], self.next_strand = debt, number + 1
             case records.COLLECT:
-                strand.collect()
+                collect(strand)
             case records.BACK:
                 self._forget(strand.children.values())
-                strand.go_back(fields[0])
+                go_back(strand, fields[0])
 
     def _forget(self, strands: Iterable[Strand]) -> None:
         for strand in strands:

@@ -12,12 +12,12 @@ from itertools import takewhile
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from anabranch.model.address import Address, Frame
+from anabranch.model.address import PHASES, UNDO, Address, Frame
 from anabranch.model.graph import DONE, OUT, Placement
 from anabranch.model.topology import Topology
 from anabranch.runtime import records
 from anabranch.runtime.failure import Crashed, Failure, Stopped
-from anabranch.runtime.ledger import Ledger, Point
+from anabranch.runtime.ledger import Ledger, absorb
 from anabranch.runtime.step import Body, Step
 from anabranch.state import paths
 from anabranch.state.changes import ABSENT, SET, Change, Path, diff, rebase
@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 
 Part = str | int | None
 BEGUN = "begun"
-PHASES = PRE, POST = "(pre)", "(post)"
-UNDO = "(undo)"
 
 _EMPTY: Any = MappingProxyType({})
 
@@ -164,7 +162,7 @@ class Strand:
     def drop(self, child: "Strand") -> None:
         del self.children[child.frame[0], child.frame[2]]
         if self.run is None or self.run.plan.undoes:  # a tree that is being read has no execution
-            self.absorb(child)
+            absorb(self, child)
         if child.frame.placement in PHASES and (self.run is None or self.run.journal is not None):
             self._pass_down(child.origin, self.state.wire)
 
@@ -204,44 +202,10 @@ class Strand:
         if "doom" in child.facts and "doom" not in self.facts:
             self.establish("doom", child.facts["doom"])
 
-    # What it is owed
-
     def books(self) -> Ledger:
         if self.ledger is None:
             self.ledger = Ledger()
         return self.ledger
-
-    def absorb(self, child: "Strand") -> None:
-        """Take over from a child that is dropped. Nobody undoes a phase or a clean-up."""
-        if child.ledger is not None or child.children:
-            if not child.shielded and child.frame.placement != PRE:
-                self._take_on(child.family(shielded=False))
-            for each in child.family():
-                if each.ledger is not None and each.ledger.failed:
-                    self.books().failed |= each.ledger.failed
-
-    def collect(self) -> None:
-        self._take_on(self.family(shielded=False)[1:])
-        self.books().fell = self.state.wire
-
-    def _take_on(self, strands: list["Strand"]) -> None:
-        for each in strands:
-            if each.ledger is not None and each.ledger.owed:
-                self.books().owed |= each.ledger.owed
-                each.ledger.owed = {}
-
-    def set_point(self, placement: str) -> None:
-        self.books().point = Point(placement, self.visits.copy(), self.state.settled())
-
-    def go_back(self, attempt: int) -> None:
-        """Stand at the point again, with none of what was done since."""
-        point = self.books().point
-        assert point is not None
-        self._clear()
-        self.position, self.visits = point.placement, point.visits.copy()
-        self.state.reset(point.state)
-        self.facts = {name: fact for name, fact in self.facts.items() if name != "doom"}
-        self.facts["back"] = attempt
 
     # What it logs
 
@@ -388,12 +352,13 @@ class Strand:
         if failure is not None:
             self.error = failure
         if self.notes or self.children:
-            self._clear()
+            self.clear()
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
+        """Drop what belongs to the current visit."""
         if self.run is None or self.run.plan.undoes:
             for child in self.children.values():
-                self.absorb(child)
+                absorb(self, child)
         self.notes = self.children = _EMPTY
         self.mark = self.pin = ABSENT
         self.memo = self.crew = self.view = None

@@ -5,10 +5,10 @@ Each state is kept as its difference from a related one, so what they share is k
 
 from typing import Any
 
-from anabranch.model.address import Address, Frame
+from anabranch.model.address import PHASES, Address, Frame
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.ledger import Debt, Ledger, Point
-from anabranch.runtime.strand import PHASES, Strand
+from anabranch.runtime.strand import Strand
 from anabranch.state.changes import ABSENT, SET, apply, diff
 from anabranch.state.codec import Codec
 from anabranch.state.wire import Wire

@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 from itertools import groupby
 from typing import Any
 
-from anabranch.model.address import Address
+from anabranch.model.address import UNDO, Address
 from anabranch.model.graph import Embedded, Gather, Scatter
 from anabranch.runtime import keys, records
 from anabranch.runtime.failure import Failure, Stopped
-from anabranch.runtime.ledger import Debt, FailedUndo
+from anabranch.runtime.ledger import Debt, FailedUndo, collect, go_back
 from anabranch.runtime.step import Plan, Step
-from anabranch.runtime.strand import UNDO, Strand
+from anabranch.runtime.strand import Strand
 from anabranch.runtime.walk import walk
 from anabranch.state.changes import ABSENT, has_keys, rebase
 from anabranch.state.wire import Wire, same
@@ -55,7 +55,7 @@ async def scope(
     if (ending := strand.notes.get(_ENDING)) is not None and ending[0] != run.attempt:
         steps = strand.step.plan.steps
         strand.log(records.BACK, run.attempt)
-        strand.go_back(run.attempt)
+        go_back(strand, run.attempt)
         strand.step, strand.position, ending = steps[strand.position or ""], None, None
     if ending is None:
         exit = failure = None
@@ -70,8 +70,7 @@ async def scope(
             return end_as(exit, failure)
         ending = [run.attempt, exit and exit.id, failure and strand.keep(failure)]
         strand.note(_ENDING, ending)
-        strand.state.settled()
-        strand.collect()
+        collect(strand)
         strand.log(records.COLLECT)
     original = ending[2] and strand.revive(ending[2])
     for _, debt in sorted(strand.books().owed.items(), reverse=True):

@@ -6,6 +6,7 @@ from typing import Any
 from anabranch.model.graph import FAILED
 from anabranch.runtime import records
 from anabranch.runtime.failure import Parked, Stopped
+from anabranch.runtime.ledger import set_point
 from anabranch.runtime.sprint import sprint
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import BEGUN, Strand
@@ -43,7 +44,7 @@ def _keep_point(strand: Strand, step: Step[Any]) -> None:
     """The point moves on with the strand until an undo is owed."""
     ledger = strand.books()
     if ledger.point is None or not (ledger.owed or BEGUN in strand.notes):
-        strand.set_point(step.id)
+        set_point(strand, step.id)
         strand.log(records.POINT, step.id)
 
 

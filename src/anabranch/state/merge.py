@@ -7,7 +7,18 @@ from functools import cached_property
 from typing import Any
 
 from anabranch.model.errors import MergeConflict
-from anabranch.state.changes import ABSENT, APPEND, DROP, SET, Change, Path, apply, at, diff
+from anabranch.state.changes import (
+    ABSENT,
+    APPEND,
+    DROP,
+    SET,
+    Change,
+    Path,
+    apply,
+    at,
+    diff,
+    has_keys,
+)
 from anabranch.state.codec import Codec
 from anabranch.state.wire import TAG, UNSET, VALUE, Wire, same
 
@@ -268,7 +279,7 @@ class _Resolver:
         values = [value for value in values if not same(value, base)]
         if len(values) < 2:
             return values[0] if values else base
-        if all(map(_has_keys, values)):
+        if all(map(has_keys, values)):
             totals = {
                 key: self._sum(at(base, [key]), [at(each, [key]) for each in values], (*path, key))
                 for key in dict.fromkeys(key for each in values for key in each)
@@ -289,8 +300,3 @@ class _Resolver:
                 f'{type(total).__name__} has no differences to "sum". Give it another rule.'
             ) from None
         return self.codec.encode(total)
-
-
-def _has_keys(wire: Wire) -> bool:
-    """Whether it is a dict, a record or a Counter, and not a value such as a Decimal."""
-    return type(wire) is dict and (TAG not in wire or type(wire.get(VALUE, wire)) is dict)
