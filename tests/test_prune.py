@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 import pytest
-from support import Box, say
+from support import Box, say, until
 
-from anabranch import Blob, Engine, Flow, Loop, UsageError, Wait
+from anabranch import Blob, End, Engine, Flow, Loop, Retry, StoreError, Try, UsageError, Wait
 from anabranch.contracts.store import Transaction
 from anabranch.stores import prune
 from anabranch.stores.location import Memory
@@ -267,3 +267,42 @@ async def test_the_work_grows_with_the_runs_and_no_faster(clock, tmp_path):
             return len(ticks)
 
     assert await instructions(800) < 12 * await instructions(100)
+
+
+async def test_a_former_owner_is_refused_after_its_run_was_pruned(store, clock):
+    effects, go = [], asyncio.Event()
+
+    async def slow(state):
+        effects.append("slow")
+        if len(effects) == 1:
+            await go.wait()
+
+    flow = Flow("f", Box, [slow, say("pay", effects)])
+    async with Engine(store, clock=clock) as old, Engine(store, flows=[flow], clock=clock) as new:
+        handle = await old.start(flow, Box(), id="r")
+        await until(lambda: effects)
+        await new.store._transact(lambda db: db.execute("UPDATE owners SET lease = 0"))
+        await new.resume("r")
+        clock.advance(1)
+        assert (await new.prune(0)).runs == 1
+        go.set()
+        with pytest.raises(StoreError):
+            await handle
+    assert effects.count("pay") == 1
+
+
+async def test_a_hand_off_is_not_repeated_after_its_run_was_pruned(durable, clock):
+    effects = []
+
+    async def flaky(state):
+        effects.append("flaky")
+        assert effects.count("flaky") > 1
+
+    inner = Flow("inner", Box, [End(start=Flow("next", Box, [say("next", effects)]))])
+    flow = Flow("f", Box, Try([inner, Wait("w"), flaky], retry=Retry(2, backoff=0)))
+    await durable.run(flow, Box(), id="r")
+    await until(lambda: durable.store.runs(status=["completed"]))
+    clock.advance(1)
+    assert (await durable.prune(0)).runs == 1
+    await durable.signal("r", "w")
+    assert await durable.runs(flow="next") == []

@@ -57,7 +57,10 @@ def _hand_off(strand: Strand, terminal: Terminal, flow: Any) -> None:
         raise Crashed
     id = keys.digest(strand, address, keys.times_undone(strand, address))[:20]
     strand.establish("next", id)
-    run.host.hand_off(run, id, flow, wire)
+    # Its id being in use is no proof: it may be pruned before a retry comes by here again.
+    if not run.root.tally.get(f"started {id}"):
+        run.root.count(f"started {id}", True)
+        run.host.hand_off(run, id, flow, wire)
 
 
 async def _with_pre(strand: Strand, plan: Plan) -> Step[Any]:

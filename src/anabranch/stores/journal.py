@@ -29,7 +29,11 @@ from anabranch.stores.schema import SPAN
 if TYPE_CHECKING:
     from anabranch.stores.sqlite import SqliteStore
 
-_PLACE_TAKEN = (sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY, sqlite3.SQLITE_CONSTRAINT_UNIQUE)
+_PLACE_TAKEN = (
+    sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY,
+    sqlite3.SQLITE_CONSTRAINT_UNIQUE,
+    sqlite3.SQLITE_CONSTRAINT_NOTNULL,
+)
 _STATUS = (
     "UPDATE runs SET status = ?2, attempt = ?3, outcome = ?4, error = ?5, updated = ?6,"
     " owner = ?7, wake = NULL WHERE number = ?1"

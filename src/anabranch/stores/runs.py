@@ -8,7 +8,8 @@ from anabranch.state.wire import Packer
 from anabranch.stores.blobs import write_blobs
 from anabranch.stores.schema import SPAN
 
-APPEND = "INSERT INTO journal VALUES (?, ?, ?)"
+# A pruned run has lost the row that a former owner would collide with, so the count is then NULL.
+APPEND = f"INSERT INTO journal VALUES (?1, (SELECT ?2 FROM runs WHERE number = ?1 / {SPAN}), ?3)"
 ADD_FLOW = "INSERT OR REPLACE INTO flows VALUES (?, ?, ?, ?, ?)"
 
 
