@@ -100,3 +100,15 @@ async def test_a_state_that_does_not_fit_fails_the_run_at_its_terminal(durable):
 def test_a_wrong_hand_off_is_refused_when_built(end, message):
     with pytest.raises(FlowError, match=message):
         Flow("f", Box, end)
+
+
+async def test_a_new_attempt_that_ends_elsewhere_hands_off_from_there(durable):
+    def choose(box) -> Literal["bad", "good"]:
+        return ports.pop()
+
+    ports = ["good", "bad"]
+    ends = {port: End(port, port == "bad", start=Flow(port, Box, [])) for port in ports}
+    flow = Flow("f", Box, [say("a").undo(say("b")), node(choose).route(ends)])
+    run = await durable.run(flow, Box(), check=False)
+    assert (await durable.join(run.next)).flow == "bad"
+    assert (await durable.join((await durable.resume(run.id)).next)).flow == "good"

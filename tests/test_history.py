@@ -72,7 +72,7 @@ async def test_a_fork_goes_on_with_its_edits_and_new_keys_and_leaves_its_source(
     before = await durable.events(run.id)
     fork = await durable.fork(run.id, after="a", edits={"n": 21})
     assert (fork.state.n, fork.state.log, effects, len(set(keys))) == (42, ["a"], ["a"], 2)
-    assert await durable.events(run.id) == before
+    assert await durable.events(run.id) == before and fork.attempt == 1
     assert (await durable.fork(fork.id, after=0)).state.n == 42
 
 

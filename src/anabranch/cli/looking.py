@@ -14,7 +14,6 @@ from anabranch.cli.session import Session
 from anabranch.cli.stopping import until_stopped
 from anabranch.cli.tree import draw
 from anabranch.engine.run import Run
-from anabranch.formats.plain import plain
 from anabranch.model.graph import DONE, FAILED
 from anabranch.runtime.events import Event
 
@@ -32,7 +31,7 @@ def runs(args: Namespace, streams: Streams) -> int:
             async with session.open() as engine:
                 found = await engine.runs(status=args.status, flow=args.flow, limit=args.limit + 1)
         if session.json:
-            session.out.write_json([report.as_json(run) for run in found[: args.limit]])
+            session.out.write_json([report.as_json(session, run) for run in found[: args.limit]])
         elif found:
             session.out.write(*_table(session, found[: args.limit]))
         else:
@@ -90,7 +89,7 @@ def show(args: Namespace, streams: Streams) -> int:
                 return await _show_after(session, args.id, args.after)
             run = await engine.get(args.id)
             if session.json:
-                session.out.write_json(report.as_json(run))
+                session.out.write_json(report.as_json(session, run))
                 return OK
             progress = Progress()
             for event in await engine.events(run.id):
@@ -100,7 +99,7 @@ def show(args: Namespace, streams: Streams) -> int:
             session.out.write(*draw(progress, time.time()), crop=True)
             session.out.write(
                 report.headline(session, run),
-                *report.state(run.state, session.out.width),
+                *report.state(session.plain(run.flow, run.state), session.out.width),
                 *report.failure(run),
                 *report.advice(session, run),
             )
@@ -111,8 +110,9 @@ def show(args: Namespace, streams: Streams) -> int:
 
 async def _show_after(session: Session, id: str, after: int | str) -> int:
     state = await session.engine.state(id, after=after)
+    state = session.plain(session.stored(id).flow, state)
     if session.json:
-        session.out.write_json({"id": id, "after": after, "state": plain(state)})
+        session.out.write_json({"id": id, "after": after, "state": state})
     else:
         moment = "at its start" if after == 0 else f"after {after!r}"
         session.out.write(f"Run {id} {moment}:", *report.state(state, session.out.width))

@@ -76,7 +76,7 @@ class _Recovery:
         report.tell(session, run, aside=True)
         self.statuses.add(exit_status(run.status))
         if session.json:
-            self.results.append(report.as_json(run))
+            self.results.append(report.as_json(self._session, run))
         for each in started:
             self._add(each)
 

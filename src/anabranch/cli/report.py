@@ -12,7 +12,6 @@ from anabranch.cli.output import Line, clip, counted
 from anabranch.cli.session import Session
 from anabranch.engine.answers import declared_waits
 from anabranch.engine.run import OpenWait, Run
-from anabranch.formats.plain import plain
 from anabranch.model.graph import AGAIN, DONE
 from anabranch.model.lifecycle import ENDS
 from anabranch.runtime.failure import Failure
@@ -30,16 +29,16 @@ STYLES = {
 _MOST_FIELDS, _MOST_WAITS, _MOST_UNDOS, _LEAST_WIDTH, _ASK_WIDTH = 30, 10, 10, 40, 2000
 
 
-def as_json(run: Run[Any]) -> dict[str, Any]:
+def as_json(session: Session, run: Run[Any]) -> dict[str, Any]:
     undos = [{"step": str(step), "error": _error(error)} for step, error in run.failed_undos]
     rare = {"next": run.next, "failed_undos": undos}
     return {
         "id": run.id,
         "status": run.status,
         "outcome": run.outcome,
-        "state": plain(run.state),
+        "state": session.plain(run.flow, run.state),
         "error": _error(run.error),
-        "waits": [plain(wait._asdict()) for wait in run.waits],
+        "waits": [session.plain(run.flow, wait._asdict()) for wait in run.waits],
         **{name: value for name, value in rare.items() if value},
     }
 
@@ -57,9 +56,10 @@ def tell(session: Session, run: Run[Any], *, with_state: bool = True, aside: boo
     """
     human = session.err if session.json else session.out
     if session.json and not aside:
-        session.out.write_json(as_json(run))
+        session.out.write_json(as_json(session, run))
     else:
-        fields = state(run.state, human.width) if with_state and not aside else ()
+        shown = with_state and not aside
+        fields = state(session.plain(run.flow, run.state), human.width) if shown else ()
         human.write(headline(session, run), *fields)
     asks = run.status == "parked"
     (human if asks else session.err).write(*failure(run), *advice(session, run))
@@ -80,9 +80,8 @@ def headline(session: Session, run: Run[Any]) -> Line:
     ]
 
 
-def state(value: Any, width: int) -> Iterator[Line]:
+def state(data: Any, width: int) -> Iterator[Line]:
     """A line for each field, cut short."""
-    data = plain(value)
     if not isinstance(data, dict):
         yield f"  {_brief(data, width - 2)}"
         return
@@ -146,7 +145,8 @@ def _questions(session: Session, run: Run[Any]) -> Iterator[Line]:
         if is_doubt(wait):
             yield from _doubt(wait, partial(session.command, "signal", run.id, word, app=app))
             continue
-        asks = "" if wait.ask is None else f" asks: {_brief(plain(wait.ask), _ASK_WIDTH)}"
+        ask = session.plain(run.flow, wait.ask)
+        asks = "" if wait.ask is None else f" asks: {_brief(ask, _ASK_WIDTH)}"
         takes = _takes(flow, wait.name)
         yield ""
         yield [(f"Wait {wait.name!r}", "bold"), (asks or " is open.", "")]

@@ -190,7 +190,7 @@ def cancel(args: Namespace, streams: Streams) -> int:
                 report.tell(session, run, with_state=False)
                 return OK
             if session.json:
-                session.out.write_json(report.as_json(run))
+                session.out.write_json(report.as_json(session, run))
             if run.status == "running" and not session.is_interrupted(run):
                 rest = "The process that owns it is cleaning up."
             else:

@@ -16,6 +16,7 @@ from anabranch.cli.output import Streams
 from anabranch.contracts.store import StoredRun
 from anabranch.engine.engine import Engine, default_store
 from anabranch.engine.run import Run
+from anabranch.formats.plain import plain
 from anabranch.model.errors import StoreError
 from anabranch.stores.location import locate
 
@@ -57,6 +58,11 @@ class Session:
         run = self.engine.store.run(id)
         assert run is not None
         return run
+
+    def plain(self, flow: str, value: Any) -> Any:
+        """A value of a flow's, as JSON can hold it."""
+        found = self.app.flow_for(flow)
+        return plain(value, found.codec if found else None)
 
     def is_interrupted(self, run: Run[Any]) -> bool:
         """Whether it counts as running, but its process has stopped or died."""

@@ -168,9 +168,7 @@ class Store(Protocol):
     def create(self, id: str, flow: StoredFlow) -> Journal:
         """A new run, stored with its first commit. That fails with `Taken` if the id is in use."""
 
-    async def enqueue(
-        self, id: str, flow: StoredFlow, records: Sequence[Record], attempt: int
-    ) -> bool:
+    async def enqueue(self, id: str, flow: StoredFlow, records: Sequence[Record]) -> bool:
         """Add a pending run that is due at once, unless the id is in use."""
 
     async def claim(self, run: StoredRun) -> Journal | None:

@@ -272,7 +272,7 @@ class Engine:
             await runs.stored(id)
             archive, run = runs.archive, runs.archive.find(id)
             first = history.forked(archive, run, after, edits or {}, self._clock.now())
-            if not await runs.store.enqueue(forked, archive.needed_flow(run).stored, *first):
+            if not await runs.store.enqueue(forked, archive.needed_flow(run).stored, first):
                 raise UsageError(f"Run {forked} exists. Choose another id for the fork.")
             return await self._result(await runs.resume(archive.find(forked)), block)
 

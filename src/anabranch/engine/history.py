@@ -9,7 +9,7 @@ from typing import Any
 from anabranch.contracts.store import Record, StoredRun
 from anabranch.engine.archive import FLOW, Archive
 from anabranch.engine.editing import edited
-from anabranch.model.address import UNDO
+from anabranch.model.address import PHASES, UNDO
 from anabranch.model.errors import UsageError, suggest
 from anabranch.runtime import records
 from anabranch.runtime.replay import Replay
@@ -19,6 +19,8 @@ from anabranch.state.codec import Codec
 
 After = int | str
 """The `seq` of an event, or the id of a placement for the last time that it committed."""
+
+_KEPT_FACTS = ("doom", "timeout")
 
 
 def _moment(archive: Archive, id: str, after: After, codec: Codec) -> tuple[Replay, Strand]:
@@ -55,16 +57,18 @@ def state_after(archive: Archive, run: StoredRun, after: After) -> Any:
 
 def forked(
     archive: Archive, run: StoredRun, after: After, edits: Mapping[str, Any], now: float
-) -> tuple[list[Record], int]:
-    """The first records of a new run on the flow that is at hand, and the attempt that it is."""
+) -> list[Record]:
+    """The first records of a new run, on the flow that is at hand."""
     flow = archive.needed_flow(run)
     replay, strand = _moment(archive, run.id, after, flow.codec)
-    if any(each.shielded for each in strand.ancestry()):
-        raise UsageError(f"Run {run.id} was cleaning up then. Fork it after an earlier step.")
-    root = replay.root
+    if any(each.shielded or each.frame.placement in PHASES for each in strand.ancestry()):
+        raise UsageError(
+            f"Run {run.id} was cleaning up then, or in `pre`. Fork it after another step."
+        )
+    root, digest = replay.root, _digest_then(archive, run, replay.root)
     for each in root.family():
-        _disinherit(each)
-    upgrade = archive.upgrade(root, _digest_then(archive, run, root), flow)
+        _start_afresh(each)
+    upgrade = archive.upgrade(root, digest, flow)
     upgrade.must_fit(run.id)
     before = strand.state.wire
     state = upgrade.plans[strand].definition.state
@@ -72,11 +76,9 @@ def forked(
     for each in strand.ancestry():
         if each.state is strand.state:  # or a retry would take the edits back
             each.revise(partial(rebase, before=before, after=strand.state.wire))
-    root.facts = {name: fact for name, fact in root.facts.items() if name != FLOW}
-    attempt = replay.history[-1][1] + 1
-    replay.history = [("pending", attempt, now, tick := monotonic())]
+    replay.history = [("pending", 1, now, tick := monotonic())]
     tree = (records.TREE, 0, now, replay.snapshot())
-    return [tree, (records.STATUS, 0, now, "pending", attempt, tick)], attempt
+    return [tree, (records.STATUS, 0, now, "pending", 1, tick)]
 
 
 def _digest_then(archive: Archive, run: StoredRun, root: Strand) -> str:
@@ -87,9 +89,21 @@ def _digest_then(archive: Archive, run: StoredRun, root: Strand) -> str:
     return next((value[0] for name, value in facts if name == FLOW), run.digest)
 
 
-def _disinherit(strand: Strand) -> None:
-    """Effects belong to the run that had them: a fork that fails must not undo them."""
+def _start_afresh(strand: Strand) -> None:
+    """Make all that it did the work of an earlier attempt, and of another run.
+
+    Effects belong to the run that had them: a fork that fails must not undo them.
+    """
     strand.ledger, strand.tally = None, {}
-    strand.facts = {name: fact for name, fact in strand.facts.items() if name != "next"}
-    strand.notes = {key: note for key, note in strand.notes.items() if key != "undoing"}
-    strand.children = {key: child for key, child in strand.children.items() if key[0] != UNDO}
+    strand.facts = {name: fact for name, fact in strand.facts.items() if name in _KEPT_FACTS}
+    beside = (*PHASES, UNDO)
+    strand.children = {key: each for key, each in strand.children.items() if key[0] not in beside}
+    strand.notes = notes = {
+        key: note
+        for key, note in strand.notes.items()
+        if type(key) is not tuple and key != "undoing" and not str(key).startswith("ending ")
+    }
+    if "ending" in notes:
+        notes["ending"] = [0, *notes["ending"][1:]]
+    if notes.get("passed on"):
+        notes["passed on"] = 0

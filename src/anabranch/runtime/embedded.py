@@ -35,7 +35,7 @@ async def run_flow(strand: Strand, plan: Plan) -> Terminal:
         plain = plan.pre is None and not plan.undoes
         exit = await (walk(strand) if plain else _with_pre(strand, plan))
     terminal = _deciding(strand, exit)
-    if terminal.start is not None and "next" not in strand.facts:
+    if terminal.start is not None:
         _hand_off(strand, terminal, plan.definition.starts[terminal.start])
     return terminal
 
@@ -56,7 +56,8 @@ def _hand_off(strand: Strand, terminal: Terminal, flow: Any) -> None:
     if run.crashed is not None:
         raise Crashed
     id = keys.digest(strand, address, keys.times_undone(strand, address))[:20]
-    strand.establish("next", id)
+    if strand.facts.get("next") != id:
+        strand.establish("next", id)
     # Its id being in use is no proof: it may be pruned before a retry comes by here again.
     if not run.root.tally.get(f"started {id}"):
         run.root.count(f"started {id}", True)

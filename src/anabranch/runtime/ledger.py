@@ -92,5 +92,5 @@ def go_back(strand: "Strand", attempt: int) -> None:
     strand.books().fell = ABSENT
     strand.position, strand.visits = point.placement, point.visits.copy()
     strand.state.reset(point.state)
-    strand.facts = {name: fact for name, fact in strand.facts.items() if name != "doom"}
+    strand.facts = {k: fact for k, fact in strand.facts.items() if k not in ("doom", "next")}
     strand.facts["back"] = attempt

@@ -25,8 +25,8 @@ def insert(
     status, wake = ("pending", 0) if owner is None else ("running", None)
     number = db.execute(
         "INSERT INTO runs (id, flow, digest, status, attempt, created, updated, owner, wake)"
-        " VALUES (?1, ?2, ?3, ?4, ?8, ?5, ?5, ?6, ?7)",
-        (id, flow.name, flow.digest, status, now, owner, wake, attempt),
+        " VALUES (?1, ?2, ?3, ?4, 1, ?5, ?5, ?6, ?7)",
+        (id, flow.name, flow.digest, status, now, owner, wake),
     ).lastrowid
     assert number is not None
     return number
@@ -35,12 +35,10 @@ def insert(
 class Enqueuing:
     """Adds a pending run to a transaction, unless its id is in use."""
 
-    def __init__(
-        self, id: str, flow: StoredFlow, records: Sequence[Record], now: float, attempt: int = 1
-    ) -> None:
+    def __init__(self, id: str, flow: StoredFlow, records: Sequence[Record], now: float) -> None:
         packer = Packer()
         self._run, self._count, self._data = (
-            (id, flow, now, attempt),
+            (id, flow, now),
             len(records),
             packer.pack(records),
         )
@@ -48,11 +46,11 @@ class Enqueuing:
         self.size = len(self._data) + sum(blob.size for blob in self._blobs)
 
     def __call__(self, db: sqlite3.Connection) -> bool:
-        id, flow, now, attempt = self._run
+        id, flow, now = self._run
         if db.execute("SELECT 1 FROM runs WHERE id = ?", (id,)).fetchone():
             return False
         db.execute(ADD_FLOW, flow)
-        number = insert(db, id, flow, now, None, attempt)
+        number = insert(db, id, flow, now, None)
         db.execute(APPEND, (number * SPAN, self._count, self._data))
         write_blobs(db, number, self._blobs)
         return True

@@ -90,10 +90,8 @@ class SqliteStore(SqliteReader):
             self._flows.add(flow.digest)
         return runs.insert(db, journal.id, flow, self.now(), self.owner.id)
 
-    async def enqueue(
-        self, id: str, flow: StoredFlow, records: Sequence[Record], attempt: int
-    ) -> bool:
-        enqueuing = runs.Enqueuing(id, flow, records, self.now(), attempt)
+    async def enqueue(self, id: str, flow: StoredFlow, records: Sequence[Record]) -> bool:
+        enqueuing = runs.Enqueuing(id, flow, records, self.now())
         return await self._transact(enqueuing, enqueuing.size)
 
     async def claim(self, run: StoredRun) -> SqliteJournal | None:
