@@ -8,7 +8,7 @@ from typing import Literal
 import pytest
 from support import Box, say, until
 
-from anabranch import End, Engine, Flow, FlowError, Scatter, StoreError, Wait, node
+from anabranch import End, Engine, Flow, FlowError, Scatter, StoreError, Try, Wait, node
 
 
 @dataclass
@@ -112,3 +112,10 @@ async def test_a_new_attempt_that_ends_elsewhere_hands_off_from_there(durable):
     run = await durable.run(flow, Box(), check=False)
     assert (await durable.join(run.next)).flow == "bad"
     assert (await durable.join((await durable.resume(run.id)).next)).flow == "good"
+
+
+async def test_a_try_that_is_entered_anew_does_not_hand_off_again(durable):
+    inner = Flow("inner", Box, End(start=Flow("job", Box, [])))
+    flow = Flow("f", Box, Try([inner, node(lambda box: 1 / 0, name="x")], finally_=[]))
+    await durable.resume((await durable.run(flow, Box(), check=False)).id, check=False)
+    assert len(await durable.runs(flow="job")) == 1

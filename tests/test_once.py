@@ -131,3 +131,16 @@ def test_a_port_called_again_is_refused():
 
     with pytest.raises(FlowError, match="cannot be a port"):
         Flow("f", Box, node(pay, once=True).route({"again": [], "paid": []}))
+
+
+@pytest.mark.parametrize("undone", [False, True])
+async def test_a_try_that_is_entered_anew_asks_unless_it_was_undone(durable, undone):
+    pay, calls = payment()
+    body = [pay.undo(say("refund")) if undone else pay, node(lambda box: 1 / 0, name="ship")]
+    run = await durable.run(Flow("f", Box, Try(body, finally_=say("release"))), Box(), check=False)
+    for _ in range(3):
+        run = await durable.resume(run.id, check=False)
+        if not undone:
+            run = await durable.signal(run.id, "pay", "done", check=False)
+        assert run.error.type == "ZeroDivisionError"
+    assert len(set(calls)) == len(calls) == (4 if undone else 1)

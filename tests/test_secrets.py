@@ -24,6 +24,7 @@ from anabranch import (
     Secret,
     Try,
     UsageError,
+    Wait,
     node,
 )
 from anabranch.model.errors import ValueRefused
@@ -372,3 +373,17 @@ def test_a_canary_is_nowhere_and_the_resumed_run_gets_the_real_value(cli):
     assert [
         file for file in Path().iterdir() if file.is_file() and CORE.encode() in file.read_bytes()
     ] == []
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        Wait("ask", key=lambda state: TOKEN.reveal()),
+        node(lambda state, ctx: ctx.kv("n").update({TOKEN.reveal(): 1}), name="key"),
+        node(lambda state, ctx: ctx.kv("n").update(token=TOKEN.reveal()), name="value"),
+    ],
+)
+async def test_a_secret_is_no_key_of_a_wait_and_in_no_entry(store, step):
+    async with Engine(store, secrets={"TEST_TOKEN": CANARY}) as engine:
+        run = await engine.run(Flow("f", dict, step), {}, check=False)
+    assert run.error.type == "ValueRefused" and CORE.encode() not in store.read_bytes()

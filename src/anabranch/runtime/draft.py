@@ -7,6 +7,7 @@ from anabranch.contracts.store import Store, Transaction
 from anabranch.model.errors import ValueRefused
 from anabranch.state.changes import ABSENT, added
 from anabranch.state.codec import Codec
+from anabranch.state.masking import refuse_revealed
 from anabranch.state.wire import Wire, same
 
 Name = tuple[str, str]
@@ -102,6 +103,7 @@ class Entries(MutableMapping[str, Any]):
 def checked(name: object, what: str) -> str:
     if not isinstance(name, str) or len(name) > MAX_NAME:
         raise ValueRefused(f"a {what} must be text of up to {MAX_NAME} characters: {name!r:.60}.")
+    refuse_revealed(name)
     try:
         name.encode()
     except UnicodeEncodeError:

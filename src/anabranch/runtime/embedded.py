@@ -55,7 +55,8 @@ def _hand_off(strand: Strand, terminal: Terminal, flow: Any) -> None:
         raise Failure.of(refusal, address)  # noqa: B904
     if run.crashed is not None:
         raise Crashed
-    id = keys.digest(strand, address, keys.times_undone(strand, address))[:20]
+    first = keys.as_first_entered(strand, address)
+    id = keys.digest(strand, first, keys.times_undone(strand, address))[:20]
     if strand.facts.get("next") != id:
         strand.establish("next", id)
     # Its id being in use is no proof: it may be pruned before a retry comes by here again.

@@ -23,7 +23,8 @@ class _Effect:
     def __init__(self, strand: Strand, step: Step[Single]) -> None:
         self.strand, self.step, self.root = strand, step, strand.run.root
         address = strand.address(step)
-        self.done = f"done {keys.digest(strand, address, keys.times_undone(strand, address))}"
+        first = keys.as_first_entered(strand, address)
+        self.done = f"done {keys.digest(strand, first, keys.times_undone(strand, address))}"
         # A doubt holds for later visits too: a `catch` may jump back after a timeout.
         place = [frame._replace(visit=0) for frame in address]
         self.doubt = f"doubt {keys.digest(strand, place)}"

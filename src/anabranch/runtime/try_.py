@@ -8,6 +8,7 @@ from anabranch.model.graph import OUT, Try
 from anabranch.runtime import undo
 from anabranch.runtime.calls import back_off, schedule_retry
 from anabranch.runtime.failure import Failure, Stopped
+from anabranch.runtime.keys import FIRST_VISIT
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
 from anabranch.runtime.walk import walk, walk_until
@@ -25,7 +26,10 @@ async def run(strand: Strand, step: Step[Try]) -> Step[Any]:
     if exit is None and attempt != strand.run.attempt:
         # An earlier attempt has cleaned up after the unfinished body, so none of it stands.
         strand.rewind()
-        return strand.advance("again", to=step, stands=False)
+        first = strand.notes.get(FIRST_VISIT, strand.visits.get(step.id, 0))
+        strand.advance("again", to=step, stands=False)
+        strand.note(FIRST_VISIT, first)
+        return step
 
     def cleanup() -> Strand:
         child = strand.child("finally", shielded=True)

@@ -27,6 +27,7 @@ def owe(strand: Strand, step: Step[Any], address: Address) -> None:
     run = strand.run
     if isinstance(step.placement, Gather) and strand.parent and not strand.visits:
         address = strand.parent.address(strand.parent.step)  # it goes on for its split's strand
+    address = keys.as_first_entered(strand, address)
     walking = [each for each in strand.ancestry() if hasattr(each, "step")][::-1]
     flows = [plan.name for plan, _ in groupby(each.step.plan for each in walking)][1:]
     floor = max((each.depth for each in walking if _is_isolated(each)), default=0)

@@ -13,6 +13,7 @@ from anabranch.runtime.failure import Parked
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
 from anabranch.state import paths
+from anabranch.state.masking import refuse_revealed
 from anabranch.state.wire import Wire
 
 Question = tuple[str | None, Wire]
@@ -43,6 +44,7 @@ async def _question(strand: Strand, step: Step[Wait]) -> Question:
     elif wait.key_function is not None:
         key = await ask(strand, step.plan.definition.code[wait.key_function], state)
     shown = None if wait.ask is None else strand.run.codec.encode(paths.read(state, wait.ask))
+    refuse_revealed(str(key))
     return key_of(key), shown
 
 
