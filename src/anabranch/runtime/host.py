@@ -12,6 +12,7 @@ from anabranch.contracts.store import Store
 from anabranch.runtime.crew import Bell
 from anabranch.runtime.suspects import Quarantine
 from anabranch.runtime.threads import Threads
+from anabranch.runtime.watchdog import Watchdog
 from anabranch.state.wire import Wire
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Host:
         self.breath = 0.0
         """When nodes that never suspend have to let timers and other strands have a turn."""
         self._thread = threading.get_ident()
+        self._watchdog = Watchdog(self)
         # Only a loop that is shutting down cancels this, along with every other task.
         self._canary = self.loop.create_task(asyncio.Event().wait(), name="anabranch")
 
@@ -71,5 +73,6 @@ class Host:
 
     async def close(self, patience: float) -> None:
         """Give interrupted code some time to unwind, and abandon what has not by then."""
+        self._watchdog.close()
         self._canary.cancel()
         await asyncio.wait({self._canary, *self.tasks}, timeout=patience)
