@@ -1,7 +1,10 @@
 import pytest
+from processes import Effects, context
 from support import VirtualClock
 
 from anabranch import Engine
+
+pytest_plugins = ["pytest_anabranch"]
 
 
 @pytest.fixture
@@ -25,3 +28,25 @@ async def engine(request, store, clock):
     """Both kinds of engine, which must agree."""
     async with Engine(store if request.param == "journal" else None, clock=clock) as engine:
         yield engine
+
+
+@pytest.fixture
+def effects(tmp_path):
+    return Effects(tmp_path / "effects")
+
+
+@pytest.fixture
+def spawn():
+    """Calls a function in a new process, which does not outlive the test."""
+    started = []
+
+    def spawn(function, *arguments):
+        started.append(process := context.Process(target=function, args=arguments))
+        process.start()
+        return process
+
+    yield spawn
+    for process in started:
+        process.kill()
+        process.join()
+        process.close()

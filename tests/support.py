@@ -1,11 +1,10 @@
 """What many tests share."""
 
 import asyncio
-import heapq
-import itertools
 from dataclasses import dataclass, field
 
 from anabranch import node
+from anabranch.testing import clock
 
 
 @dataclass
@@ -31,23 +30,11 @@ def say(name, effects=None):
     return node(function, name=name)
 
 
-class VirtualClock:
-    """Stands still until a test moves it. Use it on the engine's own event loop."""
+class VirtualClock(clock.VirtualClock):
+    """For an engine on the test's own loop. It jumps, as the time of a stopped process does."""
 
     def __init__(self, start=1_000_000.0):
-        self.time = start
-        self._timers = []
-        self._order = itertools.count()
-
-    def now(self):
-        return self.time
-
-    def call_at(self, when, callback):
-        timer = _Timer(callback)
-        heapq.heappush(self._timers, (when, next(self._order), timer))
-        if when <= self.time:
-            asyncio.get_running_loop().call_soon(self.advance, 0)
-        return timer
+        super().__init__(start)
 
     @property
     def pending(self):
@@ -55,23 +42,12 @@ class VirtualClock:
         return sorted(when for when, _, timer in self._timers if timer.callback)
 
     def advance(self, seconds):
-        self.time += seconds
-        while self._timers and self._timers[0][0] <= self.time:
-            if callback := heapq.heappop(self._timers)[2].callback:
-                callback()
+        self.move_to(self.now() + seconds)
 
     async def leap(self, seconds):
         """Wait until a timer is set for that far ahead, and go there."""
-        await until(lambda: any(abs(when - self.time - seconds) < 1e-6 for when in self.pending))
+        await until(lambda: any(abs(when - self.now() - seconds) < 1e-6 for when in self.pending))
         self.advance(seconds + 1e-7)
-
-
-class _Timer:
-    def __init__(self, callback):
-        self.callback = callback
-
-    def cancel(self):
-        self.callback = None
 
 
 async def until(condition, patience=20):

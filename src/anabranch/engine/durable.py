@@ -203,9 +203,14 @@ class Durable:
                     for id in self.host.watchers.keys() - self.live.keys():
                         self.host.announce(id)
                 if self._timers and self.archive.by_name:
-                    due = self.store.due(self.host.clock.now(), self.archive.by_name)
-                    due = [run for run in due if self._stuck.get(run.id) != self.archive.flow(run)]
-                    await asyncio.gather(*map(self._adopt, due), return_exceptions=True)
+                    await self.fire_timers()
+
+    async def fire_timers(self) -> bool:
+        """Take the runs that are due. True if there was one."""
+        due = self.store.due(self.host.clock.now(), self.archive.by_name)
+        due = [run for run in due if self._stuck.get(run.id) != self.archive.flow(run)]
+        taken = await asyncio.gather(*map(self._adopt, due), return_exceptions=True)
+        return any(isinstance(each, Execution) for each in taken)
 
     # The inbox
 

@@ -51,6 +51,7 @@ class Engine:
     """
 
     _runs: Durable | Volatile
+    _store_type: type[SqliteStore] = SqliteStore
 
     def __init__(
         self,
@@ -114,7 +115,7 @@ class Engine:
         if self._path is None:
             self._runs = Volatile(host)
             return
-        store = SqliteStore(self._path, host.threads, self._clock.now)
+        store = self._store_type(self._path, host.threads, self._clock.now)
         try:
             await store.open()
         except BaseException:

@@ -75,7 +75,8 @@ class DurableRun:
         runs.must_be_open(self.id)
         flow = runs.archive.flow(run) if self._drives else None
         if flow and (store.is_free(run) if ended else runs.has_work(run)):
-            await runs.take(run, flow)
+            if execution := await runs.take(run, flow):
+                self._crash = execution.crash_report  # it may be gone before we look again
             return None
         with host.watching(self.id) as bell:
             if idle and run.wake is not None:

@@ -1,0 +1,7 @@
+"""For testing flows, with pytest or without."""
+
+from anabranch.testing.crashes import Crash
+from anabranch.testing.engine import TestEngine
+from anabranch.testing.stand_ins import replace
+
+__all__ = ["Crash", "TestEngine", "replace"]
