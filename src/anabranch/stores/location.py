@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import weakref
+from contextlib import suppress
 from pathlib import Path
 
 from anabranch.model.errors import StoreError
@@ -51,13 +52,33 @@ class Presence:
     def __init__(self, where: Location) -> None:
         names = [] if isinstance(where, Memory) else [os.path.realpath(where)]
         names += [log for name in names if os.path.exists(log := f"{name}-wal")]
-        self._files = [(name, os.stat(name).st_ino) for name in names]
+        self._files = [(name, _inode(name)) for name in names]
+        self.lost = False
+        """Whether a check has ever failed."""
 
-    def check(self) -> None:
+    def check(self, db: sqlite3.Connection | None = None) -> None:
+        """A writer gives its connection, whose transaction is rolled back if the check fails."""
         for name, inode in self._files:
-            try:
-                if os.stat(name).st_ino == inode:
-                    continue
-            except OSError:
-                pass
-            raise sqlite3.OperationalError(f"{name} has been deleted, moved or replaced")
+            if inode is None or _inode(name) != inode:
+                if db is not None and not self.lost:
+                    self.lost = True
+                    self._empty_log(db)
+                raise sqlite3.OperationalError(f"{name} has been deleted, moved or replaced")
+
+    def _empty_log(self, db: sqlite3.Connection) -> None:
+        """Put our log into the file that it belongs to, wherever that is now.
+
+        Left behind, its commits would be missing from a file that was moved, and SQLite would
+        apply them to one that has taken its place.
+        """
+        if any(_inode(name) == inode for name, inode in self._files[1:]):
+            with suppress(sqlite3.Error):
+                db.rollback()
+                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _inode(name: str) -> int | None:
+    try:
+        return os.stat(name).st_ino
+    except OSError:
+        return None

@@ -8,10 +8,13 @@ import time
 from contextlib import closing, suppress
 from functools import cache
 
-from anabranch.stores.location import Location, connect
+from anabranch.stores.location import Location, Presence, connect
 
 LEASE = 30.0
 """Seconds after which a silent owner counts as dead, even if its process is still there."""
+
+_open: set[str] = set()
+"""This process's owners. One that closed on a full disk could not strike itself out."""
 
 
 class Owner:
@@ -27,8 +30,13 @@ class Owner:
     def enrol(self, db: sqlite3.Connection) -> None:
         """Call in each transaction that takes a run."""
         if time.time() > self._renewed + LEASE / 2:
-            self._renew(db)
+            now = time.time()
+            row = (self.id, _machine(), os.getpid(), now + LEASE)
+            db.execute("INSERT OR REPLACE INTO owners VALUES (?, ?, ?, ?)", row)
+            self._renewed = now
         if self._renewer is None:
+            _open.add(self.id)
+            self._presence = Presence(self._path)
             # Its own thread, so that a node which blocks the event loop does not cost the lease.
             self._renewer = threading.Thread(target=self._keep, name="anabranch", daemon=True)
             self._renewer.start()
@@ -37,20 +45,25 @@ class Owner:
         """A transaction was rolled back, and our row may have gone with it."""
         self._renewed = 0.0
 
-    def _renew(self, db: sqlite3.Connection) -> None:
-        now = time.time()
-        row = (self.id, _machine(), os.getpid(), now + LEASE)
-        db.execute("INSERT OR REPLACE INTO owners VALUES (?, ?, ?, ?)", row)
-        self._renewed = now
-
     def _keep(self) -> None:
         while not self._closed.wait(LEASE / 3):
-            with suppress(sqlite3.Error), closing(connect(self._path)) as db:
-                self._renew(db)
+            with suppress(sqlite3.Error):
+                self._presence.check()  # a file that has taken the store's place is not ours
+                with closing(connect(self._path)) as db:
+                    self._renew(db)
+
+    def _renew(self, db: sqlite3.Connection) -> None:
+        db.execute("BEGIN IMMEDIATE")
+        now = time.time()  # only now, since the wait for the lock can outlast a lease
+        query = "UPDATE owners SET lease = ? WHERE id = ?"
+        found = db.execute(query, (now + LEASE, self.id)).rowcount
+        db.execute("COMMIT")
+        self._renewed = now if found else 0.0
 
     def retire(self) -> bool:
         """True if it ever owned a run."""
         self._closed.set()
+        _open.discard(self.id)
         return self._renewer is not None
 
     def leave(self, db: sqlite3.Connection) -> None:
@@ -63,6 +76,8 @@ def is_alive(db: sqlite3.Connection, owner: str) -> bool:
         return False
     if row[0] != _machine():
         return True
+    if row[1] == os.getpid():
+        return owner in _open
     import psutil
 
     try:

@@ -72,6 +72,7 @@ class Writer:
         self._jobs: list[Job] = []
         self.active = False
         self._typical = 0.0
+        self._locked_out = False
         db.execute("PRAGMA busy_timeout = 0")
 
     def submit(self, job: Job) -> None:
@@ -100,11 +101,18 @@ class Writer:
         patient.add_done_callback(partial(self._returned, jobs))
 
     def _commit_patiently(self, jobs: list[Job]) -> dict[Job, Exception]:
-        self._db.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000}")
+        # One lock is waited out once. Closing takes several commits, and would take minutes.
+        patience = PATIENCE / 60 if self._locked_out else PATIENCE
+        self._db.execute(f"PRAGMA busy_timeout = {int(patience * 1000)}")
         try:
-            return self._commit(jobs)
+            errors = self._commit(jobs)
         finally:
             self._db.execute("PRAGMA busy_timeout = 0")
+        if not any(map(is_busy, errors.values())):
+            return errors
+        self._locked_out = True
+        why = f"another process has locked it for {PATIENCE:g} s, and may be stopped or hung"
+        return dict.fromkeys(errors, sqlite3.OperationalError(why))
 
     def _commit(self, jobs: list[Job]) -> dict[Job, Exception]:
         """Returns the jobs that failed. One that breaks a constraint fails alone."""
@@ -112,13 +120,15 @@ class Writer:
         while True:
             job = None
             try:
+                if self._presence.lost:  # the lock and the log may be another store's by now
+                    self._presence.check()
                 db.execute("BEGIN IMMEDIATE")
                 for job in jobs:
                     if job not in errors:
                         job.write(db)
                 job = None
                 self._last.write(db)
-                self._presence.check()
+                self._presence.check(db)
                 started = perf_counter()
                 db.execute("COMMIT")
             except Exception as error:
@@ -131,6 +141,7 @@ class Writer:
                 errors[job] = error
             else:
                 self._typical += (perf_counter() - started - self._typical) / 8
+                self._locked_out = False
                 return errors
 
     def _returned(self, jobs: list[Job], outcome: "asyncio.Future[Any]") -> None:
