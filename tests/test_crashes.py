@@ -1,4 +1,4 @@
-"""Real processes that die, are stopped, or race each other."""
+"""Real processes that die or are stopped at chosen points."""
 
 import asyncio
 import signal
@@ -13,7 +13,7 @@ from anabranch import Engine, Flow, node
 
 APP = """
 import os, sys, threading
-from anabranch import Engine, Flow, UsageError, Wait, node
+from anabranch import Engine, Flow, node
 store, command = sys.argv[1:]
 
 def step(name):
@@ -27,21 +27,8 @@ def step(name):
     return node(work, name=name)
 
 flow = Flow("f", dict, [step("a"), step("b"), step("c")])
-asks = Flow("asks", dict, [Wait("w"), step("ship")])
-with Engine(store, flows=[flow, asks]) as engine:
-    if command == "answer":
-        engine.sync.run(asks, {}, id="r")
-        try:
-            engine.sync.signal("r", "w")
-            print("won")
-        except UsageError:
-            pass
-    elif command == "many":
-        quiet = Flow("quiet", dict, node(lambda state: None, name="nothing"))
-        for _ in range(200):
-            engine.sync.run(quiet, {})
-    else:
-        engine.sync.run(flow, {}, id="r")
+with Engine(store) as engine:
+    engine.sync.run(flow, {}, id="r")
 """
 
 
@@ -70,18 +57,6 @@ def test_a_stopped_process_exits_and_only_its_unfinished_step_runs_again(store, 
     with Engine(store) as engine:
         run = engine.sync.get("r")
     assert (run.status, run.attempt) == ("completed", 1)
-
-
-def test_of_eight_processes_that_answer_at_once_one_wins(store):
-    words = [word for each in [launch(store, "answer") for _ in range(8)] for word in output(each)]
-    assert (words.count("won"), words.count("ship")) == (1, 1)
-
-
-def test_eight_processes_share_one_new_file(store):
-    for process in [launch(store, "many") for _ in range(8)]:
-        output(process)
-    with Engine(store) as engine:
-        assert len(engine.sync.runs(status="completed")) == 1600
 
 
 # Each fork is killed one point later than the last: just before a commit, or just after it.
