@@ -10,7 +10,7 @@ import pytest
 from processes import SCALE, context, exit_code, wait_until
 from support import Box
 
-from anabranch import Engine, Flow, StoreError, Try, UsageError, Wait, node
+from anabranch import Engine, Flow, Retry, Scatter, StoreError, Try, UsageError, Wait, node
 from anabranch.stores import owner, writer
 
 
@@ -93,15 +93,23 @@ def mark(name):
     return node(work, name=name)
 
 
+def flaky(item, ctx):
+    ctx.deps.add("stale" if FIRST else "new", "try")
+    if FIRST:
+        raise OSError
+
+
 STEPS = [mark("a"), mark("pause"), mark("b")]
 PAUSES = Flow("pauses", Box, Try(STEPS, catch=mark("catch"), finally_=mark("finally")))
+RETRY = Retry(tries=2, backoff="constant", delay=0.7)
+BACKS_OFF = Flow("backs off", Box, Scatter("items", flaky, retry=RETRY))
 
 
-def own(store, effects):
+def own(store, effects, backs_off=False):
     global FIRST
     FIRST, owner.LEASE = True, 0.6
     with Engine(store, deps=effects) as engine, pytest.raises(StoreError, match="taken over"):
-        engine.sync.run(PAUSES, Box(), id="r")
+        engine.sync.run(BACKS_OFF if backs_off else PAUSES, Box(items=[1]), id="r")
 
 
 def stop(process, store):
@@ -126,6 +134,20 @@ def test_an_owner_that_wakes_after_a_takeover_writes_and_starts_nothing(store, e
     assert run.state.log == ["a", "pause", "b", "finally"]
     later = ["new pause", "new b", "new finally", "woken"]
     assert effects.read() == ["stale a", "stale pause", *later]
+
+
+def test_an_owner_that_wakes_from_a_back_off_after_a_takeover_does_not_try_again(
+    store, effects, spawn
+):
+    with Engine(store, flows=[BACKS_OFF], deps=effects) as engine:
+        stale = spawn(own, store, effects, True)
+        effects.wait_for("stale try")
+        wait_until(lambda: any(event.kind == "retry" for event in engine.sync.events("r")))
+        stop(stale, store)
+        engine.sync.resume("r")
+    os.kill(stale.pid, signal.SIGCONT)
+    assert exit_code(stale) == 0
+    assert effects.read() == ["stale try", "new try"]
 
 
 def stop_in_a_commit(store, effects):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from inspect import isawaitable
 from typing import Any, TypeVar
 
+from anabranch.contracts.store import FENCE
 from anabranch.model.errors import Refusal
 from anabranch.model.retry import Retry
 from anabranch.runtime.code import Code
@@ -115,6 +116,9 @@ async def back_off(strand: Strand) -> None:
             await call(strand, AWAIT, bell.rung())
         finally:
             timer.cancel()
+        # A scatter function logs no start, and only a commit tells an owner that it is one no more.
+        if (run := strand.run).journal is not None and run.log is not None:
+            run.log(FENCE)
 
 
 async def retrying(strand: Strand, retry: Retry, once: Callable[[], Awaitable[T]]) -> T:
