@@ -4,18 +4,18 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import aclosing
-from typing import Any, Self, get_args
+from typing import Any, get_args
 
 from anabranch.authoring.base import S
 from anabranch.authoring.flow import Flow
 from anabranch.contracts.clock import Clock, SystemClock
-from anabranch.contracts.store import Pruned, Store
+from anabranch.contracts.store import Pruned
 from anabranch.engine import answers, entries, history, upkeep
 from anabranch.engine.archive import Reader
 from anabranch.engine.bridge import Bridge
-from anabranch.engine.durable import Durable
 from anabranch.engine.following import DurableRun
 from anabranch.engine.handle import Events, Handle
+from anabranch.engine.opening import Opening
 from anabranch.engine.run import Run, checked
 from anabranch.engine.runner import Request, Started, run_id
 from anabranch.engine.sync import Blocking
@@ -25,20 +25,16 @@ from anabranch.model.lifecycle import UNFINISHED, Status
 from anabranch.model.retry import Duration
 from anabranch.runtime import snapshot
 from anabranch.runtime.events import Event
-from anabranch.runtime.host import Host
-from anabranch.state import secret
 from anabranch.stores.location import Memory, locate
-from anabranch.stores.sqlite import SqliteStore
 
 _DEFAULT: Any = object()
-_CLOSE_PATIENCE = 1.0
 
 
 def default_store() -> str:
     return os.environ.get("ANABRANCH_STORE") or ".anabranch/"
 
 
-class Engine:
+class Engine(Opening):
     """Runs flows. Open it with `with` or `async with`.
 
     `store` is a SQLite file or a folder for one. By default it is `$ANABRANCH_STORE`, or else
@@ -49,9 +45,6 @@ class Engine:
 
     Closing it cancels nothing: unfinished runs stay in the store, ready to be resumed.
     """
-
-    _runs: Durable | Volatile
-    _store_type: type[SqliteStore] = SqliteStore
 
     def __init__(
         self,
@@ -73,75 +66,6 @@ class Engine:
         self._bridge = Bridge()
         self.sync = Blocking(self, self._bridge)
         """The same methods, blocking."""
-
-    # Opening and closing
-
-    async def __aenter__(self) -> Self:
-        self._must_be_closed()
-        await self._open()
-        self._bridge.loop = asyncio.get_running_loop()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        try:
-            # Closing halfway would leave its runs owned by an engine that is gone.
-            await asyncio.shield(self._close())
-        finally:
-            self._bridge.stop()
-
-    def __enter__(self) -> Self:
-        self._must_be_closed()
-        self._bridge.start_thread()
-        try:
-            self._bridge.block(self._open())
-        except BaseException:
-            self._bridge.stop()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        try:
-            self._bridge.block(self._close())
-        finally:
-            self._bridge.stop()
-
-    def _must_be_closed(self) -> None:
-        if self._bridge.loop is not None:
-            raise UsageError("The engine is open already.")
-
-    async def _open(self) -> None:
-        self._host = host = Host(self._clock, self._deps, self._secrets)
-        secret.learn((self._secrets or {}).values())
-        if self._path is None:
-            self._runs = Volatile(host)
-            return
-        store = self._store_type(self._path, host.threads, self._clock.now)
-        try:
-            await store.open()
-        except BaseException:
-            await host.close(_CLOSE_PATIENCE)
-            host.threads.close()
-            raise
-        self._runs = Durable(host, store, timers=self._timers)
-        for flow in self._flows:
-            self._runs.archive.add(flow)
-
-    async def _close(self) -> None:
-        await self._runs.close()
-        await self._host.close(_CLOSE_PATIENCE)
-        if isinstance(self._runs, Durable):
-            await self._runs.store.close()
-        self._host.threads.close()
-
-    def _durable(self, to: str) -> Durable:
-        if isinstance(self._runs, Volatile):
-            raise UsageError(f"An engine with no journal cannot {to}. Give it a store.")
-        return self._runs
-
-    @property
-    def store(self) -> Store:
-        """The open store, for tools that need more than a `Run` says."""
-        return self._durable("show its store").store
 
     # Running
 

@@ -1,0 +1,98 @@
+"""Opening an engine's store and event loop, and closing them."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, Self
+
+from anabranch.authoring.flow import Flow
+from anabranch.contracts.clock import Clock
+from anabranch.contracts.store import Store
+from anabranch.engine.bridge import Bridge
+from anabranch.engine.durable import Durable
+from anabranch.engine.volatile import Volatile
+from anabranch.model.errors import UsageError
+from anabranch.runtime.host import Host
+from anabranch.state import secret
+from anabranch.stores.location import Location
+from anabranch.stores.sqlite import SqliteStore
+
+_CLOSE_PATIENCE = 1.0
+
+
+class Opening:
+    _path: Location | None
+    _flows: list[Flow[Any]]
+    _deps: Any
+    _secrets: Mapping[str, str] | None
+    _clock: Clock
+    _timers: bool
+    _bridge: Bridge
+    _runs: Durable | Volatile
+    _store_type: type[SqliteStore] = SqliteStore
+
+    async def __aenter__(self) -> Self:
+        self._must_be_closed()
+        await self._open()
+        self._bridge.loop = asyncio.get_running_loop()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            # Closing halfway would leave its runs owned by an engine that is gone.
+            await asyncio.shield(self._close())
+        finally:
+            self._bridge.stop()
+
+    def __enter__(self) -> Self:
+        self._must_be_closed()
+        self._bridge.start_thread()
+        try:
+            self._bridge.block(self._open())
+        except BaseException:
+            self._bridge.stop()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._bridge.block(self._close())
+        finally:
+            self._bridge.stop()
+
+    def _must_be_closed(self) -> None:
+        if self._bridge.loop is not None:
+            raise UsageError("The engine is open already.")
+
+    async def _open(self) -> None:
+        self._host = host = Host(self._clock, self._deps, self._secrets)
+        secret.learn((self._secrets or {}).values())
+        if self._path is None:
+            self._runs = Volatile(host)
+            return
+        store = self._store_type(self._path, host.threads, self._clock.now)
+        try:
+            await store.open()
+        except BaseException:
+            await host.close(_CLOSE_PATIENCE)
+            host.threads.close()
+            raise
+        self._runs = Durable(host, store, timers=self._timers)
+        for flow in self._flows:
+            self._runs.archive.add(flow)
+
+    async def _close(self) -> None:
+        await self._runs.close()
+        await self._host.close(_CLOSE_PATIENCE)
+        if isinstance(self._runs, Durable):
+            await self._runs.store.close()
+        self._host.threads.close()
+
+    def _durable(self, to: str) -> Durable:
+        if isinstance(self._runs, Volatile):
+            raise UsageError(f"An engine with no journal cannot {to}. Give it a store.")
+        return self._runs
+
+    @property
+    def store(self) -> Store:
+        """The open store, for tools that need more than a `Run` says."""
+        return self._durable("show its store").store
