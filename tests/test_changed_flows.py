@@ -1,8 +1,10 @@
 """Runs that go on with another version of their flow."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass, field, make_dataclass
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 import pytest
 from support import Box, say, until
@@ -19,11 +21,14 @@ from anabranch import (
     Scatter,
     Sleep,
     Split,
+    StoreError,
     Try,
     UsageError,
     Wait,
     node,
 )
+from anabranch.model import graph as g
+from anabranch.runtime.code import Definition
 
 ASK = Wait("ask")
 
@@ -234,3 +239,155 @@ async def test_a_migration_that_goes_wrong_changes_nothing(store, change, reason
 def test_wrong_migrations_are_refused_when_built(migrations, message):
     with pytest.raises(FlowError, match=message):
         Flow("f", Box, ASK, migrations=migrations)
+
+
+def keyed(name, keys):
+    async def function(state, ctx: Context):
+        keys.append(ctx.key)
+
+    return node(function, name=name)
+
+
+async def test_work_that_is_undone_after_a_renaming_is_redone_under_a_new_key(store):
+    keys = []
+
+    def flow(pay, *migrations):
+        steps = [keyed(pay, keys).undo(say("refund")), ASK, boom]
+        return Flow("f", Box, Try(steps, retry=Retry(2, backoff=0)), migrations=migrations)
+
+    await park(store, flow("pay"))
+    new = flow("charge", Migration("m", renamed={"pay": "charge"}))
+    async with Engine(store, flows=[new]) as engine:
+        await engine.signal("r", "ask")
+    assert len(set(keys)) == len(keys) == 2
+
+
+async def test_a_renaming_leaves_a_namesake_in_another_flow_alone(store):
+    inner = Flow("inner", Box, ASK)
+    await park(store, Flow("f", Box, [inner, ASK]))
+    migrations = [Migration("m", renamed={"ask": "confirm"})]
+    new = Flow("f", Box, [inner, Wait("confirm")], migrations=migrations)
+    async with Engine(store, flows=[new]) as engine:
+        [wait] = (await engine.get("r")).waits
+        assert [each.name for each in (await engine.signal("r", wait.id)).waits] == ["confirm"]
+
+
+async def test_a_renaming_that_would_change_the_keys_of_another_flow_is_refused(store):
+    inner = Flow("inner", Box, ASK)
+    await park(store, Flow("f", Box, [inner, Wait("confirm")]))
+    new = Flow("f", Box, [inner, ASK], migrations=[Migration("m", renamed={"confirm": "ask"})])
+    async with Engine(store) as engine:
+        assert "another name" in (await engine.incompatible(new))["r"][0]
+
+
+@pytest.mark.parametrize("name", ["f/inner", "billing/ask", "billing/charge"])
+async def test_a_slash_in_the_name_of_a_flow_means_nothing(store, name):
+    def flow(wait, charge, outer=(), inner=()):
+        steps = [say(charge), Flow(name, Box, Wait(wait), migrations=inner)]
+        return Flow("f", Box, steps, migrations=outer)
+
+    await park(store, flow("ask", "charge"))
+    outer, inner = ([Migration("m", renamed={id: id.upper()})] for id in ("charge", "ask"))
+    async with Engine(store, flows=[flow("ASK", "CHARGE", outer, inner)]) as engine:
+        assert (await engine.signal("r", "ASK")).status == "completed"
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+async def test_a_migration_is_not_given_an_input_that_nothing_goes_back_to(store, embedded):
+    def look_up(state):
+        state["price"] = 1.5
+
+    def flow(*migrations):
+        flow = Flow("g", dict, [look_up, ASK], migrations=migrations)
+        return Flow("f", dict, flow.embed(inputs={}, outputs={"": ""})) if embedded else flow
+
+    await park(store, flow(), {})
+    async with Engine(store, flows=[flow(Migration("m", state=to_cents))]) as engine:
+        assert (await engine.signal("r", "ask")).state == {"cents": 150}
+
+
+async def test_an_undo_gets_the_migrations_of_the_flow_whose_state_it_was_given(store):
+    refunds = []
+
+    def flow(*migrations):
+        inner = Flow("inner", dict, node(pay).undo(refund))
+        steps = [inner.embed(inputs={"": ""}, outputs={}), ASK, boom]
+        return Flow("f", dict, steps, migrations=migrations)
+
+    def refund(state):
+        refunds.append(state)
+
+    def pay(state):
+        pass
+
+    await park(store, flow(), {"price": 1.5})
+    async with Engine(store, flows=[flow(Migration("m", state=to_cents))]) as engine:
+        await engine.signal("r", "ask", check=False)
+    assert refunds == [{"cents": 150}]
+
+
+async def test_a_run_is_not_moved_to_the_step_that_takes_the_name_of_its_own(store):
+    await park(store, Flow("f", Box, [Wait("review"), ASK]))
+    new = Flow("f", Box, Wait("review"), migrations=[Migration("m", renamed={"ask": "review"})])
+    async with Engine(store) as engine:
+        assert "no longer has" in (await engine.incompatible(new))["r"][0]
+
+
+def wired(splits, wait="ask", branch="a", migrations=()):
+    """Splits within splits that share one gather, so that all their branches are of one round."""
+    placements = [g.Wait(id=wait, routes={"done": "join"})]
+    for id, inner in zip(splits, [*splits[1:], wait], strict=True):
+        routes = {branch if inner == wait else "ask": inner, "b": "join"}
+        placements.append(g.Split(id=id, routes=routes))
+    placements += [g.Gather(id="join", routes={"done": "end"}), g.Terminal(id="end", name="done")]
+    graph = g.Graph({"start": splits[0]}, placements)
+    model = g.FlowModel("f", graph, migrations=[each.name for each in migrations])
+    return Flow.from_definition(Definition(model, Box, migrations=migrations))
+
+
+@pytest.mark.parametrize("splits", [["x", "y", "z"], ["x/1", "y/ask/1", "z#1"]])
+@pytest.mark.parametrize("renames", [0, 1, 2])
+async def test_the_branches_of_open_splits_follow_a_renaming(store, splits, renames):
+    await park(store, wired(splits))
+    renamed = {"ask": "query", splits[renames]: "new/one"}
+    ids = [renamed.get(id, id) for id in splits]
+    new = wired(ids, "query", migrations=[Migration("m", renamed=renamed)])
+    async with Engine(store, flows=[new]) as engine:
+        [wait] = (await engine.get("r")).waits
+        assert (await engine.signal("r", wait.id)).status == "completed"
+
+
+async def test_a_lost_branch_of_an_open_split_is_refused(store):
+    await park(store, wired(["x", "y"]))
+    async with Engine(store) as engine:
+        assert "no longer has" in (await engine.incompatible(wired(["x", "y"], branch="c")))["r"][0]
+
+
+@pytest.mark.parametrize(("old", "new"), [("y" * 300, "y"), ("y", "y" * 300)])
+async def test_a_renaming_that_a_long_branch_cannot_follow_is_refused(store, old, new):
+    await park(store, wired(["x", old, "z"]))
+    flow = wired(["x", new, "z"], migrations=[Migration("m", renamed={old: new})])
+    async with Engine(store) as engine:
+        assert "too long" in (await engine.incompatible(flow))["r"][0]
+
+
+@pytest.mark.parametrize(
+    ("state", "port", "reason"),
+    [(Before, "no", "'yes', a port that it no longer has"), (After, "yes", "no longer loads")],
+)
+async def test_a_result_that_was_stored_with_entries_must_fit_too(store, state, port, reason):
+    def flow(state, port):
+        def note(state, ctx: Context) -> Literal[port, "other"]:
+            ctx.kv("n")["n"] = state["a"] = 1
+            return port
+
+        return Flow("f", state, node(note).route({port: [], "other": []}))
+
+    async with Engine(store) as engine:
+        with closing(sqlite3.connect(store)) as db:
+            jam = "BEFORE UPDATE ON runs WHEN NEW.status = 'completed'"
+            db.execute(f"CREATE TRIGGER jam {jam} BEGIN SELECT raise(ABORT, 'jam'); END")
+        with pytest.raises(StoreError, match="jam"):
+            await engine.run(flow(dict, "yes"), {}, id="r")
+        assert await engine.get_kv("n") == {"n": 1}
+        assert reason in (await engine.incompatible(flow(state, port)))["r"][0]

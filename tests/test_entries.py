@@ -1,8 +1,10 @@
 """The key-value store."""
 
 import asyncio
+import os
+import random
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import pytest
@@ -21,6 +23,7 @@ from anabranch import (
     UsageError,
     node,
 )
+from anabranch.stores.journal import SqliteJournal
 
 
 @dataclass
@@ -191,3 +194,79 @@ async def test_with_no_journal_there_is_none():
         assert "Give it a store" in (await engine.run(flow, Box(), check=False)).error.message
         with pytest.raises(UsageError, match="Give it a store"):
             await engine.get_kv("n")
+
+
+async def test_long_texts_that_are_added_in_one_commit_are_all_kept(durable):
+    async def note(item: int, ctx: Context) -> None:
+        ctx.kv("n").add("all", [str(item) * 2000])
+
+    await durable.run(Flow("f", Box, Scatter("items", note)), Box(items=[1, 2, 3]))
+    assert sorted((await durable.get_kv("n"))["all"]) == [each * 2000 for each in "123"]
+
+
+async def test_a_step_that_runs_again_holds_up_none_that_lost_another_key(durable):
+    done = asyncio.Event()
+
+    def loser(key):
+        async def lose(box, ctx: Context):
+            if ctx.kv("n").get(key) != "spoilt":
+                await durable.set_kv("n", {key: "spoilt"})
+            elif key == "slow":
+                await done.wait()
+            else:
+                done.set()
+            ctx.kv("n")[key] = "ours"
+
+        return node(lose, name=key)
+
+    async with asyncio.timeout(20):
+        await durable.run(Flow("f", Box, Split({k: loser(k) for k in ("slow", "quick")})), Box())
+    assert await durable.get_kv("n") == {"slow": "ours", "quick": "ours"}
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ENTRY_SEEDS", 4))))
+async def test_each_committed_step_writes_once_whatever_befalls_its_run(store, monkeypatch, seed):
+    """Steps draw tickets amid conflicts, timeouts, retries, cancellations and failed commits."""
+    rng, write = random.Random(seed), SqliteJournal.write
+
+    def unreliable(journal, db):
+        write(journal, db)
+        if rng.random() < 0.05:
+            raise sqlite3.DatabaseError("the disk has gone")
+
+    async def draw(item, ctx: Context) -> int:
+        kv = ctx.kv("n")
+        ticket = kv.get("next", 0)
+        kv.add("drawn", [ticket])
+        for _ in range(rng.randrange(4)):
+            await asyncio.sleep(0)
+        kv["next"] = ticket + 1
+        if (roll := rng.random()) < 0.1:
+            await asyncio.sleep(0.02 if roll < 0.03 else 0)
+            raise OSError("flaky")
+        return ticket
+
+    async def step(box, ctx: Context):
+        box.log.append(await draw(None, ctx))
+
+    options = {"retry": Retry(2, backoff=0), "timeout": 0.01}
+    branches = {name: node(step, name=name, **options) for name in "ab"}
+    flow = Flow("f", Box, Split(branches | {"c": Scatter("items", draw, into="out", **options)}))
+    monkeypatch.setattr(SqliteJournal, "write", unreliable)
+
+    async def see_through(id):
+        for _ in range(200):
+            engine = rng.choice(engines)
+            with suppress(StoreError):
+                handle = await engine.start(flow, Box(items=[0, 0]), id=id, check=False)
+                if rng.random() < 0.3:
+                    await rng.choice(engines).cancel(id)
+                if (run := await handle).status == "completed":
+                    return run.state.log + run.state.out
+        pytest.fail(f"Run {id} never completes.")
+
+    async with Engine(store, flows=[flow]) as one, Engine(store, flows=[flow]) as other:
+        engines = [one, other]
+        tickets = await asyncio.gather(*map(see_through, "wxyz"))
+        assert sorted(each for some in tickets for each in some) == list(range(16))
+        assert await one.get_kv("n") == {"next": 16, "drawn": list(range(16))}

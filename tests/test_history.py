@@ -17,6 +17,7 @@ from anabranch import (
     node,
 )
 from anabranch.runtime import snapshot
+from anabranch.state.codec import Codec
 from anabranch.stores.reader import SqliteReader
 
 
@@ -144,3 +145,20 @@ async def test_appended_text_comes_back_from_snapshots(store, monkeypatch, piece
         run = await engine.run(flow, Box(items=[0] * 200))
         assert engine.store.snapshot(run.id) is not None
         assert (await engine.get(run.id)).state.answer == f"{piece}é" * 200
+
+
+async def test_a_snapshot_does_not_change_when_its_run_goes_on(durable):
+    """That of a migration is packed only when the store is ready for it."""
+    run = await durable.run(Flow("f", Box, Wait("ask")), Box())
+    replay = snapshot.restore(durable.store, run.id, Codec()).replay
+    taken, expected = replay.snapshot(), repr(replay.snapshot())
+    replay.root.passed("ask", "done", None)
+    assert repr(taken) == expected
+
+
+async def test_a_former_owner_leaves_a_later_snapshot_alone(durable, monkeypatch):
+    monkeypatch.setattr(snapshot, "EVERY", 4)
+    monkeypatch.setattr(snapshot, "WORTH", 0)
+    run = await durable.run(Flow("f", Box, [say("a"), say("b"), say("c")]), Box())
+    later = durable.store.snapshot(run.id)
+    assert snapshot.take(durable.store, run.id, 2) > later.length

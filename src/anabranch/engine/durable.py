@@ -14,7 +14,7 @@ from anabranch.engine.run import Run
 from anabranch.engine.runner import CANCEL_PATIENCE, Request
 from anabranch.model.errors import StoreError, UsageError
 from anabranch.model.lifecycle import ENDS
-from anabranch.runtime import records, snapshot
+from anabranch.runtime import records, snapshot, suspects
 from anabranch.runtime.execution import Execution, Interrupted
 from anabranch.runtime.host import Host
 from anabranch.state.changes import SET
@@ -68,7 +68,7 @@ class Durable:
                 await self.stored(id)
                 if run := self.store.run(id):
                     request.must_repeat(run.flow, self.archive.input(id))
-                    return await self.resume(run, request.timeout)
+                    return await self.resume(run, request.timeout, awaited=not stored)
                 if id in self.live:  # another caller has started it while we waited
                     continue
             if self._closed:
@@ -84,8 +84,12 @@ class Durable:
                     raise execution.crashed
             return DurableRun(self, id, execution)
 
-    async def resume(self, run: StoredRun, timeout: float | None = None) -> DurableRun:
+    async def resume(
+        self, run: StoredRun, timeout: float | None = None, *, awaited: bool = True
+    ) -> DurableRun:
         execution = self.live.get(run.id)
+        if awaited and run.status == "running":
+            suspects.step_aside()
         anew = run.status in ENDS and run.status != "completed"
         if (anew or execution is None) and run.status != "completed":
             flow = self.archive.needed_flow(run)

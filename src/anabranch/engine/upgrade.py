@@ -1,5 +1,7 @@
 """Fits a stored run to the flow that is to go on with it, or says why that cannot be done."""
 
+import re
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,12 +11,14 @@ from anabranch.contracts.store import StoredFlow
 from anabranch.engine import editing
 from anabranch.engine.versions import Version, Versions
 from anabranch.model import graph as g
-from anabranch.model.address import PHASES, PRE, UNDO, Frame
+from anabranch.model.address import PHASES, PRE, UNDO, Address
 from anabranch.model.errors import UsageError, ValueRefused
+from anabranch.model.renaming import gather_of
 from anabranch.model.topology import Topology
 from anabranch.runtime.entries import RESULT
 from anabranch.runtime.keys import FORMER_IDS
 from anabranch.runtime.ledger import Debt, Ledger, Point
+from anabranch.runtime.rounds import shorten
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import BEGUN, Strand
 from anabranch.runtime.undo import WHOLE
@@ -47,13 +51,23 @@ class Upgrade:
             for plan, version in self.versions.items()
             for name in version.lost
         }
-        self._top = top = self.versions[flow.plan]
-        found = [(root, _Place(top, top, (flow.plan.main.graph,)))]
+        top = self.versions[flow.plan]
+        self._top = _Place(top, top, (flow.plan.main.graph,))
+        found = [(root, self._top)]
         for strand, place in found:
             found += self._visit(strand, place)
         self.plans = {strand: place.version.plan for strand, place in found}
-        if former := self.versions.former_ids(root.facts.get(FORMER_IDS, {})):
+        former, clashes = self.versions.former_ids(root.facts.get(FORMER_IDS, {}))
+        if former:
             root.facts = {**root.facts, FORMER_IDS: former}
+        for id in clashes:
+            self._refuse(
+                f"{id!r} is renamed from or to in only one of two flows that have it, "
+                "and the other's keys would change. Choose another name"
+            )
+
+    def _refuse(self, problem: str) -> None:
+        self.problems[problem] = None
 
     def must_fit(self, run: str) -> None:
         if self.problems:
@@ -79,7 +93,7 @@ class Upgrade:
                 if body := version.plan.pre if id == PRE else version.plan.post:
                     yield child, place._replace(graphs=(body.graph,))
                 elif child.position != g.OUT:
-                    self.problems[f"it is in the phase {id}, which the flow no longer has"] = None
+                    self._refuse(f"it is in the phase {id}, which the flow no longer has")
             elif inner := undos.get(part) if id == UNDO else self._inside(child, step, place):
                 yield child, inner
 
@@ -87,7 +101,7 @@ class Upgrade:
 
     def _step(self, id: str, version: Version, how: str) -> Step[Any] | None:
         if (step := version.plan.steps.get(id)) is None:
-            self.problems[f"it {how} {id!r}, which the flow no longer has"] = None
+            self._refuse(f"it {how} {id!r}, which the flow no longer has")
         return step
 
     def _standing(self, strand: Strand, place: _Place) -> Step[Any] | None:
@@ -95,11 +109,13 @@ class Upgrade:
         if id is None or (step := self._step(id, version, "stands at")) is None:
             return None
         begun, old = BEGUN in strand.notes, version.old.get(id)
-        migrates = bool(_state_migrations(place.home))
+        migrates = bool(place.home.converting)
         if step.graph is not None and step.graph not in place.graphs[: 1 if begun else None]:
-            self.problems[f"it stands at {id!r}, which has moved into or out of a body"] = None
+            self._refuse(f"it stands at {id!r}, which has moved into or out of a body")
         elif begun and old and (change := _fatal_change(old, step.placement, migrates)):
-            self.problems[f"it is in the middle of {id!r}, {change}"] = None
+            self._refuse(f"it is in the middle of {id!r}, {change}")
+        elif (result := strand.notes.get(RESULT)) and result[0] not in step.routes:
+            self._refuse(f"{id!r} has chosen {result[0]!r}, a port that it no longer has")
         else:
             if isinstance(step.placement, g.Scatter):
                 self._fit_results(strand, step)
@@ -112,13 +128,19 @@ class Upgrade:
         assert child.parent is not None
         placement, part, name = step.placement, child.frame.part, None
         match placement:
-            case g.Split() if part in step.routes or not {"/", "#"}.isdisjoint(str(part)):
+            case g.Split() if _is_shortened(str(part)) and place.version.renames_rounds():
+                self._refuse(
+                    f"it is in a branch of {step.id!r} whose address is too long to rename"
+                )
+                return None
+            case g.Split() if _has_leg(step, str(part)):
                 return place
             case g.Loop() | g.Try() if body := step.bodies.get(
                 part if type(part) is str else "body"
             ):
                 return place._replace(graphs=(body.graph, *place.graphs))
             case g.Scatter(flow=None):
+                self._must_load(child.notes.get(RESULT), None)
                 return None
             case g.Scatter():
                 name = placement.flow
@@ -127,11 +149,15 @@ class Upgrade:
                 part = child.parent.notes.get("flow", old[0])
                 name = part if part in placement.flows else None
         if name is None:
-            self.problems[f"it is in {part!r} of {step.id!r}, which that no longer has"] = None
+            self._refuse(f"it is in {part!r} of {step.id!r}, which that no longer has")
             return None
-        inner = self.versions[step.plan.flows[name]]
         whole = isinstance(placement, g.Embedded) and placement.inputs == WHOLE
-        home = place.home if whole and not _state_migrations(inner) else inner
+        return self._enter(place, name, whole=whole)
+
+    def _enter(self, outer: _Place, flow: str, *, whole: bool) -> _Place:
+        """The start of a flow that is run from there, perhaps on the `whole` state."""
+        inner = self.versions[outer.version.plan.flows[flow]]
+        home = outer.home if whole and not inner.converting else inner
         return _Place(inner, home, (inner.plan.main.graph,))
 
     def _fit_ledger(self, ledger: Ledger, place: _Place) -> dict[Any, _Place]:
@@ -139,43 +165,56 @@ class Upgrade:
         if ledger.point and (ledger.owed or ledger.fell is not ABSENT):
             back = self._step(ledger.point.placement, place.version, "would go back to")
             if back and back.graph is not place.graphs[0]:
-                self.problems[f"it would go back to {back.id!r}, which has moved"] = None
+                self._refuse(f"it would go back to {back.id!r}, which has moved")
         places = {}
         for debt in (*ledger.owed.values(), *ledger.failed.values()):
-            version = self._version_of(debt)
-            step = version and version.plan.steps.get(id := version.id(debt.placement))
-            if not (version and step and "undo" in step.bodies):
-                self.problems[f"it may have to undo {debt.placement!r}, which has no undo now"] = (
-                    None
-                )
+            at = self._trace(debt)
+            step = at and at.version.plan.steps.get(debt.placement)
+            if not (at and step and "undo" in step.bodies):
+                self._refuse(f"it may have to undo {debt.placement!r}, which has no undo now")
                 continue
-            home = version if debt.floor or _state_migrations(version) else self._top
-            debt.placement, debt.state = id, self._convert(home, debt.state)
-            self._must_load(debt.state, version)
-            places[debt.number] = _Place(version, home, (step.bodies["undo"].graph,))
+            debt.state = self._convert(at.home, debt.state)
+            self._must_load(debt.state, at.version)
+            places[debt.number] = at._replace(graphs=(step.bodies["undo"].graph,))
         return places
 
-    def _version_of(self, debt: Debt) -> Version | None:
-        version, names = self._top, []
-        for name in debt.flows:
-            names.append(version.flow(name))
-            if (plan := version.plan.flows.get(names[-1])) is None:
-                return None
-            version = self.versions[plan]
-        debt.flows = names
-        return version
+    def _trace(self, debt: Debt) -> _Place | None:
+        """Follow its address down to the flow of its step, and give it the new names on the way."""
+        place, frames, ahead = self._top, [], deque(debt.flows)
+        debt.flows = []
+
+        def enter(*, whole: bool) -> _Place:
+            debt.flows.append(place.version.flow(ahead.popleft()))
+            return self._enter(place, debt.flows[-1], whole=whole)
+
+        try:
+            for frame in debt.address[:-1]:
+                frames.append(place.version.frame(frame))
+                old = place.version.old.get(frames[-1].placement, {})
+                if ahead and ahead[0] in old.get("flows", [old.get("flow")]):
+                    place = enter(whole="flows" in old and old.get("inputs") == WHOLE)
+            while ahead:  # there is no old version, or it had already lost the placements
+                place = enter(whole=not debt.floor)
+        except KeyError:
+            return None
+        debt.address = Address((*frames, place.version.frame(debt.address[-1])))
+        debt.placement = place.version.id(debt.placement)
+        return place
 
     # States
 
     def _fit_states(self, strand: Strand, place: _Place) -> None:
         state, convert = strand.state, partial(self._convert, place.home)
-        if _state_migrations(place.home):
-            if (result := strand.notes.get(RESULT)) is not None:
-                # A strand that shares its state comes after the one that has had it converted.
-                before = self._former.get(state, state.wire)
-                result[1] = diff(convert(before), convert(apply(before, result[1])))
+        if (result := strand.notes.get(RESULT)) is not None:
+            # A strand that shares its state comes after the one that has had it converted.
+            before = self._former.get(state, state.wire)
+            self._must_load(after := convert(apply(before, result[1])), place.version)
+            if place.home.converting:
+                result[1] = diff(convert(before), after)
+        if place.home.converting:
             strand.revise(convert)
-            strand.pin, strand.origin = convert(strand.pin), convert(strand.origin)
+            strand.pin = convert(strand.pin)
+            strand.origin = convert(strand.origin) if _needs_origin(strand) else ABSENT
             if strand.ledger:
                 strand.ledger.fell = convert(strand.ledger.fell)
         if strand.parent is None or state is not strand.parent.state:
@@ -192,14 +231,14 @@ class Upgrade:
                 self._must_load(result[1], inner)
 
     def _convert(self, home: Version, wire: Wire) -> Wire:
-        if wire is ABSENT or not (migrations := _state_migrations(home)):
+        if wire is ABSENT or not (migrations := home.converting):
             return wire
         if (id(wire), home) not in self._converted:
             state, new = home.plan.definition.state, wire
             try:
                 new = editing.migrated(self._flow.codec, wire, state, migrations)
             except ValueRefused as refusal:
-                self.problems[f"its state cannot be migrated: {str(refusal).rstrip('.')}"] = None
+                self._refuse(f"its state cannot be migrated: {str(refusal).rstrip('.')}")
             self._converted[id(wire), home] = (wire, new)  # held, so that its id stays its own
         return self._converted[id(wire), home][1]
 
@@ -208,11 +247,30 @@ class Upgrade:
             editing.must_load(self._flow.codec, wire, version and version.plan.definition.state)
         except ValueRefused as refusal:
             if not any("cannot be migrated" in each for each in self.problems):
-                self.problems[f"its state no longer loads: {str(refusal).rstrip('.')}"] = None
+                self._refuse(f"its state no longer loads: {str(refusal).rstrip('.')}")
 
 
-def _state_migrations(version: Version) -> list[Any]:
-    return [each for each in version.pending if each.state is not None]
+def _needs_origin(strand: Strand) -> bool:
+    """Whether its changes will be measured from there. A flow's input may lack later fields."""
+    id, _, part = strand.frame
+    is_branch = type(part) is str and strand.parent and strand.state is not strand.parent.state
+    return bool(strand.forked or is_branch or id in (*PHASES, UNDO))
+
+
+def _has_leg(split: Step[Any], key: str) -> bool:
+    """Whether a round of it can have that strand, by way of a gather or another split too."""
+    assert split.graph is not None
+    if key in split.routes or _is_shortened(key):
+        return True
+    if (gather := gather_of(key)) is not None and gather.endswith(tuple(split.graph.gathers)):
+        return True
+    splits = (each for each in split.graph.placements.values() if isinstance(each, g.Split))
+    return any(key.endswith(f"/{each.id}/{branch}") for each in splits for branch in each.routes)
+
+
+def _is_shortened(key: str) -> bool:
+    """Whether a round has put, or would put, a hash in the place of the ids that it starts with."""
+    return shorten(key) != key or re.match("[0-9a-f]{16}.{60}", key) is not None
 
 
 def _fatal_change(old: dict[str, Any], new: g.Placement, migrates: bool) -> str | None:
@@ -249,7 +307,9 @@ def _endings(strand: Strand) -> Iterator[str]:
 
 def _rename(strand: Strand, version: Version) -> None:
     def counts(visits: dict[str, int]) -> dict[str, int]:
-        return {version.id(id): count for id, count in visits.items()}
+        # A count may be left of a step that went in an earlier version, and whose name is reused.
+        known = sorted(visits, key=version.names.__contains__)
+        return {version.id(id): visits[id] for id in known}
 
     strand.position = strand.position and version.id(strand.position)
     strand.visits = counts(strand.visits)
@@ -271,6 +331,4 @@ def _rename(strand: Strand, version: Version) -> None:
             note[1] = {version.leg(each): branch for each, branch in note[1].items()}
         strand.notes[(name, *attempt) if attempt else name] = note
     for child in children:
-        id, visit, part = child.frame
-        part = version.leg(part) if isinstance(part, str) else part
-        strand.adopt(child, Frame(version.id(id), visit, part))
+        strand.adopt(child, version.frame(child.frame))

@@ -1,10 +1,16 @@
 """Placement ids under other names."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from anabranch.model.address import Frame
 
 _MADE_FROM_IDS = ("split", "scatter", "loop", "try", "sleep")
+
+
+def gather_of(key: str) -> str | None:
+    """The key of a strand that a gather has sent on, without the number of the firing."""
+    gather, sign, firing = key.rpartition("#")
+    return gather if sign and firing.isdecimal() else None
 
 
 class Renaming:
@@ -27,21 +33,24 @@ class Renaming:
             return f"{kind}:{self.id(rest)}"
         return id
 
-    def flow(self, name: str) -> str:
-        """The body of a scatter is a flow that is named for the scatter."""
-        owner, *scatters = name.split("/")
-        return "/".join([owner, *map(self.id, scatters)])
-
     def leg(self, key: str) -> str:
-        """The key of a strand of a round: branches, splits and `gather#1`, between slashes."""
+        """The key of a strand of a round: a branch or `gather#1`, after each `leg/split/`."""
+        pieces = list(self._pieces(key))
+        for index, piece in enumerate(pieces):
+            if index % 2 and index < len(pieces) - 1:
+                pieces[index] = self.id(piece)
+            elif (gather := gather_of(piece)) is not None:
+                pieces[index] = self.id(gather) + piece.removeprefix(gather)
+        return "/".join(pieces)
+
+    def _pieces(self, key: str) -> Iterator[str]:
+        """What is between the slashes of a key, but for those within an id that is in `names`."""
         parts = key.split("/")
-        for index, part in enumerate(parts):
-            id, sign, firing = part.rpartition("#")
-            if sign and firing.isdecimal():
-                parts[index] = f"{self.id(id)}#{firing}"
-            elif 0 < index < len(parts) - 1:
-                parts[index] = self.id(part)
-        return "/".join(parts)
+        while parts:
+            runs = ("/".join(parts[:stop]) for stop in range(len(parts), 1, -1))
+            known = (run for run in runs if run in self.names or gather_of(run) in self.names)
+            yield (piece := next(known, parts[0]))
+            del parts[: piece.count("/") + 1]
 
     def frame(self, frame: Frame) -> Frame:
         part = self.leg(frame.part) if isinstance(frame.part, str) else frame.part

@@ -37,7 +37,8 @@ def restore(store: Store, run: str, codec: Codec) -> Restored:
 def take(store: Store, run: str, length: int) -> int:
     """Fold that many records, and keep the result if it pays. Returns when to do so again."""
     last = store.snapshot(run) or _NONE
-    fresh = length - last.length
+    if (fresh := length - last.length) <= 0:  # another process has taken the run over
+        return last.length + _interval(last.size)
     replay = Replay(islice(store.records(run, last.length), fresh), Codec(), last.tree)
     packed = SnapshotPacker().pack(replay.snapshot())
     if WORTH * len(packed) <= last.size + store.journal_size(run, last.length) + _RECORD * fresh:

@@ -5,6 +5,8 @@ out when they return. One that is on its last chance runs apart from all other s
 """
 
 import asyncio
+from contextlib import ExitStack, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +23,16 @@ if TYPE_CHECKING:
 RECOVERIES = 3
 
 _PREFIX = "cut off "
+_stay: ContextVar[ExitStack | None] = ContextVar("stay in quarantine", default=None)
+
+
+def step_aside() -> None:
+    """The caller is about to wait for a run that was cut off too. If it is a suspect, clear it.
+
+    Or it would keep that run's suspects waiting for ever, or be blamed for what they do.
+    """
+    if (stay := _stay.get()) is not None:
+        stay.close()
 
 
 class Quarantine:
@@ -80,11 +92,16 @@ class Suspects:
             if deaths >= RECOVERIES:
                 raise strand.fail(ProcessKilled(_VERDICT))
             await run.host.quarantine.enter(strand, alone=alone)
-            try:
+            with ExitStack() as stay:
+                stay.callback(run.host.quarantine.leave, alone=alone)
+                stay.callback(run.root.count, name, None)
                 run.root.count(name, deaths + 1)
-                return await call(strand, code, argument, timeout)
-            finally:
-                run.host.quarantine.leave(alone=alone)
+                token = _stay.set(stay)
+                try:
+                    return await call(strand, code, argument, timeout)
+                finally:
+                    with suppress(ValueError):  # an abandoned task is collected in another context
+                        _stay.reset(token)
         finally:
             run.root.count(name, None)
             self._names.discard(name)

@@ -14,7 +14,7 @@ from anabranch.state.codec import Codec
 from anabranch.state.wire import Wire
 from anabranch.state.working import State
 
-_PLAIN = ("number", "again", "shielded", "forked", "opened", "moved", "position", "port", "visits")
+_PLAIN = ("number", "again", "shielded", "forked", "opened", "moved", "position", "port")
 _EARLIER = ("origin", "mark", "pin")
 _NO_EXECUTION: Any = None
 
@@ -28,6 +28,7 @@ def _dump(strand: Strand) -> Wire:
     fields = {name: getattr(strand, name) for name in _PLAIN}
     fields |= {
         "place": parent and [parent.number, *strand.frame],
+        "visits": dict(strand.visits),
         "facts": dict(strand.facts),
         "tally": dict(strand.tally),
         "notes": list(strand.notes.items()),
@@ -67,7 +68,7 @@ def load(dumped: Wire, codec: Codec) -> dict[int, Strand]:
         else:
             state = parent.state
         strand = strands[fields["number"]] = Strand(_NO_EXECUTION, state)
-        for name in (*_PLAIN, "facts", "tally"):
+        for name in (*_PLAIN, "visits", "facts", "tally"):
             setattr(strand, name, fields[name])
         for name in fields.keys() & _EARLIER:
             setattr(strand, name, apply(state.wire, fields[name]))

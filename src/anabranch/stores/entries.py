@@ -21,7 +21,7 @@ _DELETE = "DELETE FROM entries WHERE namespace = ? AND key = ? RETURNING number"
 def apply(
     db: sqlite3.Connection, transaction: Transaction, unpack: Callable[[bytes], Wire]
 ) -> str | ValueRefused | None:
-    """Write all of it, or else return what stands in the way."""
+    """Write all of it, or else return what stands in the way: a stale read's name, or a refusal."""
 
     def version(name: tuple[str, str]) -> bytes | None:
         row = db.execute(VALUE, name).fetchone()
@@ -29,7 +29,7 @@ def apply(
 
     for name, seen in transaction.read.items():
         if version(name) != seen:
-            return name[0]
+            return "/".join(name)
     for namespace, keys in transaction.listed.items():
         if [key for (key,) in db.execute(KEYS, (namespace,))] != keys:
             return namespace
