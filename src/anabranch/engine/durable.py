@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -23,6 +24,9 @@ from anabranch.state.wire import Wire
 POLL = 0.05
 """Seconds between looks at what other processes have stored, and at timers that are due."""
 
+RESPITE = 30.0
+"""Seconds for which an engine leaves a run's timers alone after the store has failed it."""
+
 _CATCH_UP = 1.0
 """Seconds that an answer waits for the steps that an overdue timer leads to."""
 
@@ -36,8 +40,8 @@ class Durable:
         host.store, host.hand_off = store, self._hand_off
         self._timers = timers
         self._closed = False
-        self._stuck: dict[str, Flow[Any]] = {}
-        """Runs that could not go on with a flow. A timer would only repeat that without end."""
+        self._stuck: dict[str, tuple[Flow[Any], float]] = {}
+        """Runs that could not go on with a flow, and until when a timer would only repeat that."""
         self._keeper = host.loop.create_task(self._keep())
 
     async def close(self) -> None:
@@ -120,8 +124,8 @@ class Durable:
             self._restore(execution, journal, flow)
             if execution.crashed is not None:
                 raise execution.crashed
-        except BaseException:
-            self._stuck[run.id] = flow
+        except BaseException as error:
+            self._set_aside(run.id, flow, error)
             journal.abandon()
             raise
         self._stuck.pop(run.id, None)
@@ -171,7 +175,7 @@ class Durable:
         finally:
             if execution.crashed is not None and execution.journal is not None:
                 if not isinstance(execution.crashed, Taken):
-                    self._stuck[id] = flow
+                    self._set_aside(id, flow, execution.crashed)
                 with suppress(asyncio.CancelledError):  # the loop is shutting down
                     await _stored(execution)
                 execution.journal.abandon()
@@ -212,9 +216,16 @@ class Durable:
     async def fire_timers(self) -> bool:
         """Take the runs that are due. True if there was one."""
         due = self.store.due(self.host.clock.now(), self.archive.by_name)
-        due = [run for run in due if self._stuck.get(run.id) != self.archive.flow(run)]
+        due = [run for run in due if not self._is_set_aside(run)]
         taken = await asyncio.gather(*map(self._adopt, due), return_exceptions=True)
         return any(isinstance(each, Execution) for each in taken)
+
+    def _set_aside(self, id: str, flow: Flow[Any], error: BaseException) -> None:
+        self._stuck[id] = flow, monotonic() + RESPITE if isinstance(error, StoreError) else inf
+
+    def _is_set_aside(self, run: StoredRun) -> bool:
+        flow, until = self._stuck.get(run.id, (None, 0))
+        return flow is self.archive.flow(run) and monotonic() < until
 
     # The inbox
 
