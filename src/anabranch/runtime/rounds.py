@@ -1,11 +1,22 @@
 """The parts of a round: its splits, its strands, and its gathers with their policies."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from anabranch.model.errors import QuorumNotMet
-from anabranch.model.graph import MERGE_RULES, Gather, Split
+from anabranch.model.graph import (
+    MERGE_RULES,
+    OUT,
+    Break,
+    Continue,
+    Gather,
+    Loop,
+    Placement,
+    Split,
+    Terminal,
+)
+from anabranch.model.topology import reachable
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
@@ -168,7 +179,13 @@ class Meeting:
             return False
         return len(self.own.ranks) - len(self.own.hopeless) < self.quorum
 
-    def decide(self, live: Iterable[Leg]) -> Verdict:
+    def spoil(self, error: BaseException) -> None:
+        """Fail with another gather's error, which has cut off a leg on its way here."""
+        if not self.decided:
+            self.error = self.error or error
+
+    def decide(self, live: Iterable[Leg], feeders: Iterable["Meeting"]) -> Verdict:
+        """The legs that `feeders` have yet to send on lose too, or it would fire again."""
         self.decided = True
         if self.error is None and self.quorum is not None and self.successes < self.quorum:
             failed = [leg for leg in self.in_order() if leg.failure]
@@ -180,6 +197,7 @@ class Meeting:
             # A branch that is on its way to an End cannot win a race, but is in it all the same.
             rivals = self.own if self.races else None
             losers = [leg for leg in live if self.expects(leg) or rivals in leg.within()]
+            losers += [each.successor([]) for each in feeders if self.races]
             self.verdict = Verdict(
                 [leg.key for leg in self.arrivals],
                 {leg.key: leg.place(self.owner)[1] for leg in losers},
@@ -189,8 +207,16 @@ class Meeting:
         return self.verdict
 
     def closes(self, legs: int) -> bool:
-        """Whether none of a round's `legs` could have outlived it, whatever their speeds."""
+        """Whether none of a round's `legs` could have outlived it, at any speed or by any way."""
         assert self.verdict is not None
+        if self.own is not None and self.own.origin is None:
+            if self.gather.join != "all" and self.gather.losers == "finish":
+                return False
+            starts = self.own.split.routes.values()
+            inside = reachable(starts, self.graph.edges, lambda id: id != self.step.id)
+            placed = self.graph.placements
+            if any(_leaves(placed.get(id), placed.keys()) for id in inside - {self.step.id}):
+                return False
         if not self.races:
             return len(self.arrivals) == legs
         return self.verdict.cancels and self.own is not None and self.own.origin is None
@@ -231,6 +257,22 @@ class Meeting:
                         None if value is ABSENT else codec.decode(value)
                     )
         return report
+
+
+def _leaves(placement: Placement | None, known: Set[str], *, looping: bool = False) -> bool:
+    """Whether a strand can end here, or jump to anywhere but the `known` placements."""
+    if placement is None or isinstance(placement, Terminal):
+        return True
+    if isinstance(placement, Break | Continue):
+        return not looping
+    for body in placement.bodies().values():
+        inner = {OUT, *known, *(each.id for each in body.placements)}
+        loops = looping or isinstance(placement, Loop)
+        if not inner.issuperset(body.entrypoints.values()) or any(
+            _leaves(each, inner, looping=loops) for each in body.placements
+        ):
+            return True
+    return any(target not in known for target in placement.routes.values())
 
 
 def quorum_of(gather: Gather) -> int | None:

@@ -195,6 +195,8 @@ class _Round:
         if leg.lost:
             if (verdict := self.losers.get(leg.key)) and verdict.cancels:
                 self.strand.close(leg.strand)  # or a new attempt would clean up after it again
+            else:
+                self._note_failure(leg, handled=verdict is not None)  # or a resume would retry it
             return
         if leg.failure is not None:
             self._settle_failure(leg, at.id)
@@ -297,17 +299,29 @@ class _Round:
         return not self.halted or self.strand.find(meeting.key) is not None
 
     def _decide(self, meeting: Meeting) -> None:
-        verdict = meeting.decide(self.live.values())
+        feeders = [each for each in self.meetings.values() if meeting.is_fed_by(each)]
+        verdict = meeting.decide(self.live.values(), feeders)
+        unhandled = None if FAILED in meeting.step.routes else meeting.error
         for key in verdict.losers:
-            if key in self.live:
-                self._lose(self.live[key], verdict)
-        if meeting.error is not None and FAILED not in meeting.step.routes:
+            if leg := self.live.get(key):
+                if unhandled is not None and not leg.lost:
+                    self._spoil(leg, unhandled)
+                self._lose(leg, verdict)
+        if unhandled is not None:
+            for each in feeders:
+                each.spoil(unhandled)
             return  # nothing is handled, so a new attempt decides anew
         for leg in meeting.arrivals:
             self._note_failure(leg, handled=True)
         if meeting.races and meeting.key not in self.verdicts:
             self.strand.note(_VERDICT + meeting.key, list(verdict))
             self.losers |= dict.fromkeys(verdict.losers, verdict)
+
+    def _spoil(self, leg: Leg, error: BaseException) -> None:
+        """The next attempt will go on with this leg, so no other gather may fire without it."""
+        for id in self.graph.nearest(leg.strand.step.id):
+            if not self._is_foreign(id):
+                self._meeting(id, leg.place(self.graph.owners[id])[0]).spoil(error)
 
     def _lose(self, leg: Leg, verdict: Verdict) -> None:
         leg.lost = True
@@ -389,11 +403,16 @@ class _Round:
 
     def _is_last(self, meeting: Meeting) -> bool:
         """Whether the round is over, so that our own strand can go on from this gather."""
-        if self.live or self.meetings or self.strand.find(meeting.key):
+        if (
+            self.live
+            or self.meetings
+            or meeting.key in self.losers
+            or self.strand.find(meeting.key)
+        ):
             return False
         # A leg's steps have other addresses than ours, and a retry must get the same keys. So
-        # there it may not matter whether another strand merely happens to have ended by now.
-        if not meeting.closes(self.launched) and _is_retried(self.strand):
+        # there it may not matter how fast other strands were, or which way they went.
+        if _is_retried(self.strand) and not meeting.closes(self.launched):
             return False
         return all(isinstance(leg.strand.step.placement, Terminal) for leg in self.exits)
 
@@ -416,12 +435,17 @@ class _Round:
         exits = sorted(self.exits, key=_precedence)
         onward = [leg for leg in exits if leg.gathered or _precedence(leg)[0] < _ENDED] or exits
         rules = rules_of(onward)
-        if (gather := self.step.placement.gather) is not None:
-            rules = declared_rules(self.step.plan.steps[gather]) | rules
+        own = self.step.placement.gather
+        gather = None if own is None else self.step.plan.steps[own]
+        if gather is not None:
+            rules = declared_rules(gather) | rules
         wire = merge(self.run.codec, self.base, onward, rules)
         self._doom()
-        changes = self.strand.replace(wire, swaps(onward))
-        return self.strand.advance(DONE, changes, exits[0].strand.step)
+        changes, address = self.strand.replace(wire, swaps(onward)), self.strand.address(self.step)
+        following = self.strand.advance(DONE, changes, exits[0].strand.step)
+        if gather is not None and gather.undo is not None and self.heir is None:
+            gather.undo(self.strand, gather, address)  # its changes stand, though it never fired
+        return following
 
 
 def _is_retried(strand: Strand) -> bool:

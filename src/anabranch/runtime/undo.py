@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from itertools import groupby
 from typing import Any
 
-from anabranch.model.address import UNDO, Address
+from anabranch.model.address import POST, UNDO, Address
 from anabranch.model.graph import Embedded, Gather, Scatter
 from anabranch.runtime import keys, records
 from anabranch.runtime.failure import Failure, Stopped
@@ -94,10 +94,17 @@ async def _make_amends(root: Strand) -> None:
     """A new attempt starts with the undos that have failed, wherever they were."""
     attempt = root.run.attempt
     if root.facts.get("amended") != attempt:
+        # Closed later, an earlier `post` would pass on what these undos write as its own changes.
+        for each in root.family()[::-1] if _failed(root) else ():
+            if each.frame.placement == POST and each.parent is not None:
+                each.parent.close(each)
         for holder, debt in _failed(root):
             if not root.noted_for_attempt(f"amended {debt.number}"):
                 assert debt.failure is not None
-                await _pay(holder, debt, debt.failure.cause, root)
+                original = debt.failure.cause  # which may be one from inside the undo
+                if ending := holder.notes.get(_ENDING):
+                    original = ending[2] and holder.revive(ending[2])
+                await _pay(holder, debt, original, root)
                 root.note_for_attempt(f"amended {debt.number}", True)
         if (own := root.noted_for_attempt(_FAILURE)) is not None:
             raise root.revive(own)

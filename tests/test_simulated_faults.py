@@ -1,0 +1,96 @@
+"""What the simulator has found, each in its smallest form."""
+
+from typing import Literal
+
+from support import Box, say
+from test_graphs import Wiring
+from test_undo import World
+
+from anabranch import Context, End, Flow, Retry, Split, Try, Wait, node
+
+
+def leaves(when):
+    async def choose(state) -> Literal["stay", "leave"]:
+        return "leave" if when() else "stay"
+
+    return node(choose).route({"stay": [], "leave": End("early")})
+
+
+async def test_a_loser_that_failed_while_finishing_is_not_tried_again_on_resume(durable):
+    world = World("late")
+    branches = {"quick": say("quick"), "slow": [Wait("go"), world.do("late")]}
+    flow = Flow("race", Box, [Split(branches, join="first", losers="finish"), Wait("end")])
+    run = await durable.run(flow, Box())
+    await durable.signal(run.id, "go")
+    assert (await durable.signal(run.id, "end")).status == "completed"
+    assert len(world.keys["late"]) == 1
+
+
+async def test_a_key_after_a_split_does_not_depend_on_whether_a_branch_ended(engine):
+    world = World("pay")
+    split = Split({"a": leaves(lambda: "pay" in world.keys), "b": say("b")})
+    flow = Flow("retried", Box, Try([split, world.do("pay")], retry=Retry(tries=2, backoff=0)))
+    await engine.run(flow, Box(), check=False)
+    first, second = world.keys["pay"]
+    assert first == second
+
+
+async def test_a_split_that_every_branch_leaves_is_undone_too(engine):
+    world = World()
+    split = Split({"a": [world.do("a"), End("bad", failed=True)]}).undo(world.do("undo"))
+    await engine.run(Flow("ends", Box, split), Box(), check=False)
+    assert world.effects == ["a", "undo"]
+
+
+async def test_going_back_drops_what_a_retried_undo_wrote_even_below_a_post(durable):
+    world = World("pay", "unbook")
+    inner = Flow("inner", Box, [world.book("book"), world.do("pay")], post=node(lambda state: None))
+    run = await durable.run(Flow("outer", Box, inner), Box(), check=False)
+    world.broken.clear()
+    assert (await durable.resume(run.id)).state.log == ["book", "pay"]
+
+
+async def test_a_retried_undo_is_told_the_failure_that_it_undoes(durable):
+    world, errors = World("pay", "refund", "tidy"), []
+
+    async def look(state, ctx: Context):
+        errors.append(ctx.error.message)
+
+    undo = Try([look, world.do("refund")], finally_=world.do("tidy"))
+    flow = Flow("undo", Box, [say("book").undo(undo), world.do("pay")])
+    run = await durable.run(flow, Box(), check=False)
+    await durable.resume(run.id, check=False)
+    assert errors == ["pay", "pay"]
+
+
+async def test_a_gather_does_not_fire_without_a_strand_that_a_failure_cut_off(durable):
+    wiring, broken, seen = Wiring(), [True], []
+
+    def fragile(state):
+        if broken:
+            raise OSError
+        return "done"
+
+    wiring.node("a", "side")
+    wiring.node("b", "last", port=fragile, after="a")
+    wiring.node("c", {"done": "side", "other": "last"}, after="mended")
+    wiring.node("x", "last", port=lambda state: seen.extend(state.log[:-1]))
+    wiring.gather("side", "x")
+    wiring.gather("last", "end")
+    run = await durable.run(wiring.flow("a", "b", "c"), Box(), check=False)
+    broken.clear()
+    wiring.effects.append("mended")
+    await durable.resume(run.id)
+    assert seen == ["a", "c"]
+
+
+async def test_a_race_is_not_run_again_by_a_gather_that_fed_it(engine):
+    wiring = Wiring()
+    wiring.node("a", "pair")
+    wiring.node("b", "pair", after="never")
+    wiring.node("c", "race", after="a")
+    wiring.nodes(x="race", z="end")
+    wiring.gather("pair", "x")
+    wiring.gather("race", "z", join="first")
+    run = await engine.run(wiring.flow("a", "b", "c"), Box())
+    assert (wiring.effects, run.state.log) == (["a", "c", "z"], ["c", "z"])
