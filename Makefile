@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test soak breaks lint bench
 
 setup: .venv/.dev
 
@@ -11,6 +11,12 @@ demo: .venv/.examples
 
 test: .venv/.dev
 	$(BIN)/python -m pytest
+
+soak: .venv/.dev
+	cd tests && ../$(BIN)/python -m simulation --jobs 2 $(SOAK)
+
+breaks: .venv/.dev
+	cd tests && ../$(BIN)/python -m simulation.breaks
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,0 +1,166 @@
+"""Breaks one promise at a time, in a copy of the engine, and shows that the simulator notices."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import anabranch
+
+SOURCE = Path(anabranch.__file__).parent
+SEEDS = 400
+
+
+class Break(NamedTuple):
+    """`old` must occur exactly once in the file."""
+
+    name: str
+    file: str
+    old: str
+    new: str
+
+
+BREAKS = [
+    Break(
+        "a step starts before the one before it is stored", "runtime/calls.py",
+        "    if run.journal is not None and (stored := run.journal.pending()) is not None:\n",
+        "    if (stored := None) is not None:\n",
+    ),
+    Break(
+        "a resume forgets a scatter's finished items", "runtime/harvest.py",
+        "        if len(strand.notes) > 1:\n", "        if False:\n",
+    ),
+    Break(
+        "a key changes when the run is resumed", "runtime/keys.py",
+        "    return digest(strand, address, [*turns, undone] if undone or any(turns) else ())\n",
+        "    return digest(strand, address, [turns, undone, strand.run.restored])\n",
+    ),
+    Break(
+        "work that a finally_ cleaned up keeps its key", "runtime/keys.py",
+        "        if cleaned:\n", "        if False:\n",
+    ),
+    Break(
+        "a failed try leaves its changes", "runtime/calls.py",
+        "                raise\n            strand.state.discard()\n", "                raise\n",
+    ),
+    Break(
+        "a crash resets the count of tries", "runtime/calls.py",
+        '    failed, _, previous, *_ = strand.noted_for_attempt("retry") or (0, 0, 0)\n',
+        '    failed, _, previous, *_ = strand.noted_for_attempt("retry") or (0, 0, 0)\n'
+        '    failed, strand.tries = min(failed, getattr(strand, "tries", 0)), failed + 1\n',
+    ),
+    Break(
+        "a crash resets a Try's deadline", "runtime/try_.py",
+        'strand.note_for_attempt(f"deadline {again}", deadline := strand.run.now() + timeout)',
+        'deadline = strand.run.now() + timeout\n'
+        '                strand.remember((f"deadline {again}", strand.run.attempt), deadline)',
+    ),
+    Break(
+        "a resume skips a sleep", "runtime/wait.py",
+        'strand.note("sleep", run.now() + step.placement.seconds)',
+        'strand.note("sleep", 0)\n'
+        '        strand.remember("sleep", run.now() + step.placement.seconds)',
+    ),
+    Break(
+        "a race's winner is not stored", "runtime/split.py",
+        "self.strand.note(_VERDICT + meeting.key, list(verdict))", "pass",
+    ),
+    Break(
+        "a merge follows who finished first", "state/merge.py",
+        "key=lambda each: (each.rank, each.name))",
+        'key=lambda each: getattr(each, "took", 0))',
+    ),
+    Break(
+        "cancellation stops a finally_", "runtime/try_.py",
+        'strand.child("finally", shielded=True)', 'strand.child("finally")',
+    ),
+    Break(
+        "a takeover forgets a stored cancellation", "stores/sqlite.py",
+        "(self.owner.id, run.status not in ENDS, number)", "(self.owner.id, False, number)",
+    ),
+    Break(
+        "a takeover misses a stored answer", "stores/sqlite.py",
+        "SET owner = ?, mail = 1, cancelled", "SET owner = ?, cancelled",
+    ),
+    Break(
+        "start returns before the run is stored", "engine/durable.py",
+        "            if stored or request.given_id:\n", "            if False:\n",
+    ),
+    Break(
+        "a former owner can still write", "stores/runs.py",
+        'APPEND = f"INSERT INTO', 'APPEND = f"INSERT OR REPLACE INTO',
+    ),
+    Break(
+        "a parked run's timer is not stored", "runtime/execution.py",
+        "journal.park(wake, release=not near)", "journal.park(None, release=not near)",
+    ),
+    Break(
+        "undos run first to last", "runtime/undo.py",
+        "sorted(strand.books().owed.items(), reverse=True)", "sorted(strand.books().owed.items())",
+    ),
+    Break(
+        "a snapshot loses what is to be undone", "runtime/tree.py",
+        "(*ledger.owed.values(), *ledger.failed.values())", "ledger.failed.values()",
+    ),
+    Break(
+        "a crash repeats a once node unasked", "runtime/once.py",
+        'root.count(self.doubt, "It was cut off, so it may or may not have had its effect.")',
+        "pass",
+    ),
+    Break(
+        "a crash repeats a key-value write", "runtime/single.py",
+        "    if strand.notes and RESULT in strand.notes:\n", "    if False:\n",
+    ),
+    Break(
+        "a hand-off starts no run", "runtime/embedded.py",
+        "run.host.hand_off(run, id, flow, wire)", "pass",
+    ),
+]  # fmt: skip
+
+
+def broken(fault: Break) -> str:
+    text = (SOURCE / fault.file).read_text()
+    if (count := text.count(fault.old)) != 1:
+        raise LookupError(f"{fault.name!r} applies {count} times to {fault.file}. Update it.")
+    return text.replace(fault.old, fault.new)
+
+
+def notice(fault: Break) -> str | None:
+    """What the simulator finds first, and where."""
+    with tempfile.TemporaryDirectory() as folder:
+        package = shutil.copytree(SOURCE, Path(folder) / "anabranch")
+        (package / fault.file).write_text(broken(fault))
+        path = os.pathsep.join([folder, str(Path(__file__).parent.parent)])
+        soak = subprocess.run(
+            [sys.executable, "-m", "simulation", "--seeds", str(SEEDS)],
+            env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True,
+        )  # fmt: skip
+    lines = soak.stdout.splitlines()
+    if not (lines and lines[-1].endswith(("promises: 0.", "promises: 1."))):
+        raise RuntimeError(f"With {fault.name!r} the simulator did not run:\n{soak.stderr}")
+    if soak.returncode == 0:
+        return None
+    where = next(line for line in lines if line.startswith("Seed "))
+    return f"{lines[0].removeprefix('FOUND '):.90}\n          {where:.90}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m simulation.breaks", description=__doc__)
+    parser.add_argument("word", nargs="?", default="", help="only those with this in their name")
+    faults = [each for each in BREAKS if parser.parse_args().word in each.name]
+    caught = 0
+    for fault in faults:
+        found = notice(fault)
+        caught += found is not None
+        print(f"{'caught' if found else 'MISSED'}    {fault.name}", flush=True)
+        print(f"          {found or f'{SEEDS} seeds found nothing'}", flush=True)
+    print(f"{caught} of {len(faults)} broken promises were caught.")
+    return 0 if faults and caught == len(faults) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
