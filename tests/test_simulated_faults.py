@@ -6,7 +6,7 @@ from support import Box, say
 from test_graphs import Wiring
 from test_undo import World
 
-from anabranch import Context, End, Flow, Retry, Split, Try, Wait, node
+from anabranch import Context, End, Flow, Retry, Scatter, Split, Try, Wait, node
 
 
 def leaves(when):
@@ -24,6 +24,20 @@ async def test_a_loser_that_failed_while_finishing_is_not_tried_again_on_resume(
     await durable.signal(run.id, "go")
     assert (await durable.signal(run.id, "end")).status == "completed"
     assert len(world.keys["late"]) == 1
+
+
+async def test_a_failed_clean_up_is_not_tried_again_while_another_waits(durable):
+    world = World("work", "tidy")
+    failing = Try(world.do("work"), finally_=world.do("tidy"))
+    waiting = Try(Wait("never"), finally_=Wait("go"), name="waiting")
+
+    async def choose(state) -> Literal["fail", "wait"]:
+        return "fail" if state.n else "wait"
+
+    item = Flow("item", Box, node(choose).route({"fail": failing, "wait": waiting}))
+    run = await durable.run(Flow("all", Box, Scatter("items", item, item="n")), Box(items=[0, 1]))
+    assert (await durable.signal(run.id, "go", check=False)).error.message == "tidy"
+    assert len(world.keys["tidy"]) == 1
 
 
 async def test_a_key_after_a_split_does_not_depend_on_whether_a_branch_ended(engine):

@@ -209,14 +209,16 @@ class Meeting:
     def closes(self, legs: int) -> bool:
         """Whether none of a round's `legs` could have outlived it, at any speed or by any way."""
         assert self.verdict is not None
-        if self.own is not None and self.own.origin is None:
+        if self.fork is not None and self.fork.origin is None:
             if self.gather.join != "all" and self.gather.losers == "finish":
                 return False
-            starts = self.own.split.routes.values()
+            starts, placed = self.fork.split.routes.values(), self.graph.placements
             inside = reachable(starts, self.graph.edges, lambda id: id != self.step.id)
-            placed = self.graph.placements
-            if any(_leaves(placed.get(id), placed.keys()) for id in inside - {self.step.id}):
-                return False
+            for each in map(placed.get, inside - {self.step.id}):
+                # In a graph that does not nest, the way taken decides how many legs there are.
+                crossed = self.own is None and isinstance(each, Split | Gather)
+                if crossed or _leaves(each, placed.keys()):
+                    return False
         if not self.races:
             return len(self.arrivals) == legs
         return self.verdict.cancels and self.own is not None and self.own.origin is None

@@ -195,8 +195,8 @@ class _Round:
         if leg.lost:
             if (verdict := self.losers.get(leg.key)) and verdict.cancels:
                 self.strand.close(leg.strand)  # or a new attempt would clean up after it again
-            else:
-                self._note_failure(leg, handled=verdict is not None)  # or a resume would retry it
+            elif verdict and not self.strand.stopped:
+                self._note_failure(leg, handled=True)  # or a resume would try it again
             return
         if leg.failure is not None:
             self._settle_failure(leg, at.id)

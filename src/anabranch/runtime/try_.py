@@ -56,12 +56,16 @@ async def ensure(
             pass
         strand.note(note, [strand.run.attempt, exit, failure and strand.keep(failure)])
     _, exit, stored = strand.notes[note]
+    # While other strands clean up, a resume comes by here again, and must not try once more.
+    if (failed := strand.noted_for_attempt(f"{note} failed")) is not None:
+        raise strand.revive(failed)
     child = cleanup()
     child.handling = failure = stored and strand.revive(stored)
     try:
         await walk(child)
     except Failure as own:
-        raise own.after(failure)  # noqa: B904
+        strand.note_for_attempt(f"{note} failed", strand.keep(own.after(failure)))
+        raise
     return undo.end_as(None if exit is None else strand.step.plan.steps[exit], failure)
 
 
