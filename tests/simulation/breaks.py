@@ -129,22 +129,29 @@ def broken(fault: Break) -> str:
     return text.replace(fault.old, fault.new)
 
 
+def soak(source: Path, *arguments: str) -> list[str] | None:
+    """The lines that tell of the first finding, if there is one."""
+    path = os.pathsep.join([str(source.parent), str(Path(__file__).parent.parent)])
+    done = subprocess.run(
+        [sys.executable, "-m", "simulation", *arguments],
+        env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True,
+    )  # fmt: skip
+    if "Broken promises: " not in done.stdout:
+        raise RuntimeError(f"The simulator did not run:\n{done.stderr}")
+    return done.stdout.splitlines() if done.returncode else None
+
+
 def notice(fault: Break) -> str | None:
-    """What the simulator finds first, and where."""
+    """What the simulator finds first, and where. The unbroken engine must pass that seed."""
     with tempfile.TemporaryDirectory() as folder:
         package = shutil.copytree(SOURCE, Path(folder) / "anabranch")
         (package / fault.file).write_text(broken(fault))
-        path = os.pathsep.join([folder, str(Path(__file__).parent.parent)])
-        soak = subprocess.run(
-            [sys.executable, "-m", "simulation", "--seeds", str(SEEDS)],
-            env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True,
-        )  # fmt: skip
-    lines = soak.stdout.splitlines()
-    if not (lines and lines[-1].endswith(("promises: 0.", "promises: 1."))):
-        raise RuntimeError(f"With {fault.name!r} the simulator did not run:\n{soak.stderr}")
-    if soak.returncode == 0:
-        return None
+        if (lines := soak(package, "--seeds", str(SEEDS))) is None:
+            return None
     where = next(line for line in lines if line.startswith("Seed "))
+    seed = where.partition(",")[0].removeprefix("Seed ")
+    if soak(SOURCE, "--seed", seed, "--seeds", "1"):
+        raise RuntimeError(f"Seed {seed} fails with nothing broken. Mend that first.")
     return f"{lines[0].removeprefix('FOUND '):.90}\n          {where:.90}"
 
 

@@ -129,13 +129,10 @@ def cleanups(scenario: f.Scenario, result: Result) -> Iterator[str]:
 
 def gathers(scenario: f.Scenario, result: Result) -> Iterator[str]:
     """No part of a wired graph runs more often than the graph starts."""
-    places = defaultdict(set)
-    for event in result.events:
-        if event.kind == "started":
-            places[event.address[-1].placement].add(event.address)
+    commits = _commits(result)
     for graph in (step for step in scenario.steps() if isinstance(step, f.Wired)):
-        runs = {vertex.name: len(places[vertex.body[0].name]) for vertex in graph.vertices}
-        if max(runs.values()) > max(runs[name] for name in graph.entries):
+        rounds = sum(event.data.get("branches") == graph.entries for event in result.events)
+        if any(commits[vertex.body[0].name] > rounds for vertex in graph.vertices):
             yield f"gather: one of {graph.name} has fired twice in a round"
 
 

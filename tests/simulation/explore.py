@@ -16,7 +16,8 @@ from simulation.build import Builder
 from simulation.generate import Generator
 from simulation.loop import Violation, controlled
 from simulation.process import Process, Remains, ending
-from simulation.reference import NEVER, Expected, TooLong, predict
+from simulation.reference import NEVER, Expected, predict
+from simulation.timeline import TooLong
 from simulation.world import MOST_CRASHES, World
 
 
@@ -86,9 +87,12 @@ class Exploration:
         process = Process(self.scenario, self.built, world, now, self.path, chance)
         try:
             yield process
-        finally:
-            process.close()
-            self.path.unlink(missing_ok=True)
+        except Exception:
+            with suppress(Exception):  # it must not hide what went wrong first
+                process.close()
+            raise
+        process.close()
+        self.path.unlink(missing_ok=True)
         for error in process.loop.errors:
             raise Violation(f"the event loop was told: {error}")
 
@@ -103,8 +107,9 @@ class Exploration:
         """Most recoveries come at once. The others find that time has passed."""
         chance, world, now = self.chance, remains.world.copy(), remains.now
         quiet, depth = remains.moment == "between", len(self.story) + 1
-        world.survive(now, quiet=quiet)
-        if quiet or chance.random() < 0.05:
+        late = quiet or chance.random() < 0.05
+        world.survive(now, quiet=quiet, late=late)
+        if late:
             now += Generator(self.seed, chance.random()).seconds(4)
             try:
                 if quiet and expected is self.expected and until == NEVER:
@@ -125,7 +130,7 @@ class Exploration:
         kinds = [f"crash {remains.moment}", f"crash number {depth}", "crash points"]
         doubt = expected.doubt if expected.sure_until < until else "an outage or a third crash"
         kinds += ["compared to the end" if exact else f"compared up to {doubt}"]
-        kinds += ["recovered late"] * (now > remains.now)
+        kinds += ["recovered late"] * late
         self.counts.update([*kinds, *(f"with {each}" for each in expected.features)])
         if later:
             at = chance.randrange(min(len(later), chance.choice([4, 8, 1000])))
@@ -148,6 +153,8 @@ class Exploration:
                 heir.frozen = lambda: len(heir.commits) >= lead and self.has_changed_hands(stored)
                 heir.open()
                 heir.live()
+                if len(heir.engine.store.runs()) > 1:  # any engine may take up a hand-off
+                    return
                 before = self.contents()
                 former.frozen = heir.frozen = lambda: False
                 former.loop.settle()

@@ -231,7 +231,7 @@ def show(value: object, indent: str = "") -> str:
     for name, part in vars(value).items():
         first = next(iter(part.values()), None) if isinstance(part, dict) else part
         first = first[0] if isinstance(first, list) and first else first
-        if isinstance(first, Step | Flow | Vertex) or (name == "routes" and part):
+        if isinstance(first, Step | Flow | Vertex) or (name in ("routes", "branches") and part):
             inner = part if isinstance(part, list | dict) else [part]
             below += f"\n{deeper}{name}:{show(inner, deeper + '  ')}"
         elif part and part != getattr(type(value), name, None):

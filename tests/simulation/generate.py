@@ -34,7 +34,16 @@ class Generator:
         self.seed, self.random = seed, random.Random(f"{seed} {variant}")
         self.numbers = itertools.count()
         self.coarse = seed % 3 == 0
-        kinds = [self.split, self.race, self.scatter, self.loop, self.try_, self.try_, self.embed]
+        kinds = [
+            self.split,
+            self.race,
+            self.race,
+            self.scatter,
+            self.loop,
+            self.try_,
+            self.try_,
+            self.embed,
+        ]
         self.containers = self.random.sample(kinds, self.random.randint(2, len(kinds)))
         self.failing = self.pick(0.0, 0.1, 0.25, 0.4)
         self.parking = self.pick(0.0, 0.15, 0.3)
@@ -182,6 +191,10 @@ class Generator:
             self.pick("first", "any", 2),
             self.pick(*["cancel"] * 2, "finish"),
         )
+        if self.chance(0.5):  # a loser that is slow to clean up keeps the race open over a crash
+            name = self.pick(*split.branches)
+            body = split.branches[name]
+            split.branches[name] = [f.Try(self.name("try"), body, finally_=self.cleanup(place))]
         return split
 
     def scatter(self, place: Place) -> f.Scatter:

@@ -197,8 +197,6 @@ class _Round:
                     self.time.stop(self.lines[name])
             await self.drain()
             raise (self.trouble if isinstance(error, Stop) and self.trouble else error) from None
-        finally:
-            strand.state = heir.state
         await self.drain()
         if self.line.stopped:
             raise self.trouble or Stop

@@ -108,7 +108,8 @@ class Process:
         return False
 
     def _instant(self) -> bool:
-        polled = None
+        """Do all that is due now. The engine gets a few polls to find what only the store says."""
+        polls = 0
         if self.chance.random() < 0.1:
             self.loop.poll()
         while True:
@@ -119,16 +120,16 @@ class Process:
                 if task.done():
                     task.result()
             if self._seen != len(self.commits):
-                self._seen = len(self.commits)
+                self._seen, polls = len(self.commits), 0
                 self._look()
                 continue
             mail = self.desk is not self.engine and self._asked == self.clock.time
             overdue = mail or any(when <= self.clock.time for when in self._wakes)
             # An answer lets overdue timers go first, for up to a second of the loop's time.
             answering = any(p[0] == "answer" and not t.done() for p, t in self._tasks.items())
-            if not (overdue or answering) or polled == (self._seen, 100 if answering else 5):
+            if not (overdue or answering) or polls >= (100 if answering else 5):
                 return True
-            polled = (self._seen, polled[1] + 1 if polled and polled[0] == self._seen else 1)
+            polls += 1
             self.loop.poll()
 
     @property

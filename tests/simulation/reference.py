@@ -9,16 +9,12 @@ from simulation import flows as f
 from simulation import junctions, scattering, script
 from simulation.calling import Call, Calling
 from simulation.strands import Cell, Exit, Strand
-from simulation.timeline import Fault, Line, Stop, Timeline
+from simulation.timeline import Fault, Line, Stop, Timeline, TooLong
 from simulation.undoing import Undoing
 
 MOST_STEPS = 300
 NEVER = float("inf")
 _AGAIN = "(again)"
-
-
-class TooLong(Exception):
-    """The scenario goes round and round."""
 
 
 class Ending(NamedTuple):

@@ -21,6 +21,7 @@ class Cell:
     """Strands that work on the same state share one."""
 
     state: State
+    shown_in: "Cell | None" = None
 
 
 class Point(NamedTuple):
@@ -62,7 +63,9 @@ class Strand:
 
     @state.setter
     def state(self, state: State) -> None:
-        self.cell.state = state
+        cell = self.cell
+        while cell:
+            cell.state, cell = state, cell.shown_in
 
     @property
     def here(self) -> Address:
@@ -88,8 +91,9 @@ class Strand:
         return self.memo[part]
 
     def successor(self, state: State) -> "Strand":
-        """A strand that goes on from here, with a state of its own."""
-        other = Strand(self, self.body, Cell(state), self.address)
+        """A strand that goes on from here, with a state of its own that ours keeps showing."""
+        self.state = state
+        other = Strand(self, self.body, Cell(state, self.cell), self.address)
         other.todo, other.visits = [*self.todo], self.visits.copy()
         return other
 

@@ -16,6 +16,10 @@ class Stop(Exception):
     """A line was cancelled, has lost a race or has run out of time."""
 
 
+class TooLong(Exception):
+    """The scenario goes round and round."""
+
+
 class Line:
     """One line of execution, for one attempt."""
 
@@ -69,18 +73,23 @@ class Timeline:
         self._ready.append(work)
 
     def run(self) -> None:
-        while self._ready or self._timers:
+        too_long = False
+        while self._ready or (self._timers and not too_long):
             if self._ready:
                 work = self._ready.popleft()
                 try:
                     work.send(None)(lambda work=work: self.spawn(work))
                 except StopIteration:
                     continue
+                except TooLong:  # all that is ready still starts, or Python would warn of it
+                    too_long = True
             else:
                 when, _, timer = heapq.heappop(self._timers)
                 if action := timer.action:
                     self.now, timer.action = when, None
                     action()
+        if too_long:
+            raise TooLong
 
     def at(self, when: float, line: Line | None, action: Callable[[], None]) -> Timer:
         timer = Timer(line, action)

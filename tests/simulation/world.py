@@ -50,23 +50,30 @@ class World:
         self.spent: dict[str, bool] = {}
         """The keys of `once` nodes that may have had their effect, with no "again" since."""
         self.crashes = self.version = 0
+        self._queues = any(
+            step.concurrency < len(scenario.items) and f.may_park(step.bodies())
+            for step in scenario.steps()
+            if isinstance(step, f.Scatter)
+        )
 
     def copy(self) -> "World":
         other = copy.copy(self)
         vars(other).update({k: v.copy() for k, v in vars(self).items() if type(v) in (list, dict)})
         return other
 
-    def survive(self, now: float, *, quiet: bool) -> None:
+    def survive(self, now: float, *, quiet: bool, late: bool = False) -> None:
         """The process has died. Unless all was `quiet`, what has just ended may not be stored."""
         self.crashes += 1
         for at, job in enumerate(self.jobs):
-            if job.left is None or (job.left == now and not quiet):
+            if job.left == now and late and not quiet:  # its repeat cannot be told from a retry
+                self.jobs[at] = job._replace(attempt=0)
+            elif job.left is None or (job.left == now and not quiet):
                 self.cut[job.key] = at
                 self.jobs[at] = job._replace(left=now)
 
     def move_on(self) -> None:
         """An instant is over, and what has not been called again by now was not cut off."""
-        if self.crashes >= MOST_CRASHES:  # or it waits its turn in quarantine
+        if self._queues or self.crashes >= MOST_CRASHES:  # or it waits for a slot, or in quarantine
             for at in self.cut.values():
                 self.jobs[at] = self.jobs[at]._replace(attempt=0)
         self.cut.clear()
@@ -103,7 +110,7 @@ class World:
         self.version += 1
         self.jobs[at] = job = self.jobs[at]._replace(left=now, ended=ended or self.jobs[at].ended)
         if ended and job.act.outcome == "raise":
-            del self.spent[job.key]
+            self.spent.pop(job.key, None)
         elif ended and node.counts == "set":  # a conflict cuts it off, too
             self.cut[job.key] = at
 
