@@ -391,3 +391,38 @@ async def test_a_result_that_was_stored_with_entries_must_fit_too(store, state, 
             await engine.run(flow(dict, "yes"), {}, id="r")
         assert await engine.get_kv("n") == {"n": 1}
         assert reason in (await engine.incompatible(flow(state, port)))["r"][0]
+
+
+async def test_a_flow_on_the_whole_state_has_the_outer_migrations_and_its_own(store):
+    def flow(outer, inner):
+        return Flow("f", dict, Flow("in", dict, ASK, migrations=inner), migrations=outer)
+
+    await park(store, flow([], []), {"price": 1.5})
+    new = flow([Migration("cents", state=to_cents)], [Migration("x", state=lambda s: s | {"x": 1})])
+    async with Engine(store, flows=[new]) as engine:
+        assert (await engine.signal("r", "ask")).state == {"cents": 150, "x": 1}
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        Scatter("lines", [ASK], into="lines"),
+        Flow("in", dict, ASK).embed(inputs={"all": "lines"}, outputs={"lines": "all"}),
+    ],
+)
+async def test_a_migration_of_what_was_handed_to_an_item_or_a_flow_is_refused(store, step):
+    def flow(change):
+        return Flow("f", dict, step, migrations=[Migration("m", state=change)])
+
+    await park(store, Flow("f", dict, step), {"lines": [{"price": 1.5}], "other": 1})
+    async with Engine(store) as engine:
+        assert await engine.incompatible(flow(lambda state: state.update(other=2))) == {}
+        listed = await engine.incompatible(flow(lambda state: to_cents(state["lines"][0])))
+    assert "has copies of what the migration changes" in listed["r"][0]
+
+
+@pytest.mark.parametrize(("post", "status"), [([], "cancelled"), (say("z"), "parked")])
+async def test_a_run_that_no_longer_fits_is_cancelled_as_one_with_no_flow_is(store, post, status):
+    await park(store, Flow("f", Box, ASK, post=post))
+    async with Engine(store, flows=[Flow("f", Box, [])], timers=False) as engine:
+        assert (await engine.cancel("r")).status == status

@@ -6,6 +6,7 @@ import random
 import sqlite3
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from decimal import Decimal
 
 import pytest
 from support import Box, say, until
@@ -161,7 +162,7 @@ async def test_a_once_node_asks_rather_than_run_again_after_a_conflict(durable):
     [
         (lambda kv: kv.update(bad=[object()]), "at 'n.bad.0'"),
         (lambda kv: kv.get(7), "a key must be text"),
-        (lambda kv: kv.add("text", 1), "at 'n.text': only an int or a float"),
+        (lambda kv: kv.add("text", 1), "at 'n.text': only an int, a float or a Decimal"),
     ],
 )
 async def test_misuse_fails_the_step_and_says_where(durable, use, message):
@@ -270,3 +271,20 @@ async def test_each_committed_step_writes_once_whatever_befalls_its_run(store, m
         tickets = await asyncio.gather(*map(see_through, "wxyz"))
         assert sorted(each for some in tickets for each in some) == list(range(16))
         assert await one.get_kv("n") == {"next": 16, "drawn": list(range(16))}
+
+
+async def test_adding_keeps_decimals_exact_and_a_held_list_alive(durable):
+    def step(box, ctx: Context):
+        kv = ctx.kv("n")
+        kv.add("money", Decimal("0.10"))
+        kv.add("money", 1)
+        held = kv.setdefault("list", [1])
+        kv.add("list", [2])
+        held.append(3)
+        ctx.kv("old").clear()
+
+    await durable.set_kv("old", {"a": 1, "b": 2})
+    await durable.set_kv("n", {"money": Decimal("0.20")})
+    await durable.run(Flow("f", Box, step), Box())
+    assert repr(await durable.get_kv("n")) == repr({"list": [1, 2, 3], "money": Decimal("1.30")})
+    assert await durable.get_kv("old") == {}

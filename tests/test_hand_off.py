@@ -8,7 +8,7 @@ from typing import Literal
 import pytest
 from support import Box, say, until
 
-from anabranch import End, Engine, Flow, FlowError, Scatter, StoreError, Try, Wait, node
+from anabranch import End, Engine, Flow, FlowError, Scatter, Split, StoreError, Try, Wait, node
 
 
 @dataclass
@@ -93,6 +93,7 @@ async def test_a_state_that_does_not_fit_fails_the_run_at_its_terminal(durable):
     [
         (End(start=Flow("mail", Mail, [])), "whose state is Mail and not Box"),
         (End(start=Flow("mail", Mail, []), inputs={}), "needs a value for 'lines'"),
+        (Split({"a": Try(End(start=Flow("next", Box, []))), "b": []}), "ends only a branch"),
         (End(start="other"), "cannot start 'other'"),
         (End(inputs={"a": "b"}), "needs start="),
     ],

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 import pytest
 from support import Box, say, until
@@ -22,6 +23,7 @@ from anabranch import (
     Wait,
     node,
 )
+from anabranch.runtime import snapshot
 
 
 class World:
@@ -108,12 +110,12 @@ async def test_each_pass_finds_its_own_values_and_what_undos_write_adds_up(engin
     def refund(order):
         refunds.append(order.price)
         order.refunded += order.price
-        order.price = -1
+        order.price = 0
 
     loop = Loop(node(charge).undo(refund), over="prices", item="price")
     flow = Flow("order", Order, [loop, World("ship").do("ship")])
     run = await engine.run(flow, Order([0, 5, 5, 7]), check=False)
-    assert (refunds, run.state.refunded) == ([7, 5, 5, 0], 17)
+    assert (refunds, run.state.refunded, run.state.price) == ([7, 5, 5, 0], 17, 0)
 
 
 async def test_a_failed_item_undoes_its_own_steps_and_spares_the_others(engine):
@@ -246,3 +248,50 @@ async def test_a_parked_run_with_an_undo_is_not_ended_without_its_flow(store):
 def test_an_undo_that_makes_no_sense_is_refused(steps, message):
     with pytest.raises(FlowError, match=message):
         Flow("f", Box, steps)
+
+
+@pytest.mark.parametrize("wrap", [list, Try, lambda body: Split({"a": Group("box", body)})])
+async def test_refunds_add_up_across_scopes(engine, wrap):
+    def booking(name):
+        refund = node(lambda box: setattr(box, "n", box.n + 80), name=f"un{name}")
+        return say(name).undo(refund)
+
+    fails = World("car", "boat").do
+    caught = Try([booking("a"), fails("boat")], catch=[])
+    steps = [caught, booking("b"), booking("c"), Try(wrap([booking("d"), fails("car")]), name="t")]
+    run = await engine.run(Flow("trip", Box, steps), Box(), check=False)
+    # A branch that fails merges nothing, what its undo wrote included.
+    assert run.state.n == (320 if wrap in (list, Try) else 240)
+
+
+async def test_an_undo_leaves_what_later_steps_wrote(engine):
+    def change(name, amount, add=None, remove=None):
+        def function(box):
+            box.data["balance"] += amount
+            box.data["tags"] ^= {add or remove}
+            box.items.append(add) if add else box.items.remove(remove)
+
+        return node(function, name=name)
+
+    hold = change("hold", -10, "hold").undo(change("release", 10, remove="hold"))
+    steps = Try([hold, change("fee", -1, "visa"), World("car").do("car")], catch=[])
+    start = Box(data={"balance": Decimal(100), "tags": set()})
+    state = (await engine.run(Flow("f", Box, steps), start)).state
+    assert (state.data, state.items) == ({"balance": 99, "tags": {"visa"}}, ["visa"])
+
+
+async def test_a_long_loop_keeps_one_whole_state_and_each_undo_finds_its_own(store):
+    def book(box):
+        box.out.append(box.n)
+        box.data[box.n] = True
+
+    seen = []
+    cancel = node(lambda box: seen.append((len(box.out), len(box.data))), name="cancel")
+    flow = Flow("f", Box, [Loop(node(book).undo(cancel), over="items", item="n"), Wait("ok")])
+    async with Engine(store) as engine:
+        run = await engine.run(flow, Box(items=list(range(300))))
+        ledger = snapshot.restore(engine.store, run.id, flow.codec).replay.root.ledger
+        assert engine.store.snapshot(run.id) is not None
+        assert [debt.later is None for debt in ledger.owed.values()].count(True) == 1
+        await engine.cancel(run.id)
+    assert seen == [(n, n) for n in range(300, 0, -1)]

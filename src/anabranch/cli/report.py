@@ -12,6 +12,7 @@ from anabranch.cli.output import Line, clip, counted
 from anabranch.cli.session import Session
 from anabranch.engine.answers import declared_waits
 from anabranch.engine.run import OpenWait, Run
+from anabranch.model.address import Address
 from anabranch.model.graph import AGAIN, DONE
 from anabranch.model.lifecycle import ENDS
 from anabranch.runtime.failure import Failure
@@ -31,7 +32,7 @@ _MOST_FIELDS, _MOST_WAITS, _MOST_UNDOS, _LEAST_WIDTH, _ASK_WIDTH = 30, 10, 10, 4
 
 def as_json(session: Session, run: Run[Any]) -> dict[str, Any]:
     undos = [{"step": str(step), "error": _error(error)} for step, error in run.failed_undos]
-    rare = {"next": run.next, "failed_undos": undos}
+    rare = {"next": run.next, "failed_undos": undos, "in_doubt": list(map(str, _doubts(run)))}
     return {
         "id": run.id,
         "status": run.status,
@@ -115,6 +116,17 @@ def failure(run: Run[Any]) -> Iterator[Line]:
             yield clip(f"  {step}: {failed.type}: {failed.message}", _ASK_WIDTH)
         if undos[_MOST_UNDOS:]:
             yield f"  … {len(undos) - _MOST_UNDOS:,} more; --json prints all"
+    if doubts := _doubts(run):
+        yield ""
+        yield [("These steps must not run twice, and may have had their effect:", "bold red")]
+        yield from (clip(f"  {step}", _ASK_WIDTH) for step in doubts[:_MOST_UNDOS])
+        if doubts[_MOST_UNDOS:]:
+            yield f"  … {len(doubts) - _MOST_UNDOS:,} more; --json prints all"
+
+
+def _doubts(run: Run[Any]) -> list[Address]:
+    """Until the run has ended, each is under way or has its question."""
+    return run.in_doubt if run.status in ENDS else []
 
 
 def advice(session: Session, run: Run[Any]) -> Iterator[Line]:

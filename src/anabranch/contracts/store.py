@@ -121,7 +121,7 @@ class Journal(Protocol):
     def log_if(self, transaction: Transaction, record: Record) -> Future[str | Exception | None]:
         """Store both or neither.
 
-        The future gives None for both; or else a namespace in which a read is out of date, or
+        The future gives None for both; or else the name of what was read and is out of date, or
         why an addition is impossible.
         """
 

@@ -48,6 +48,8 @@ async def answer(archive: Archive, id: str, wait: str, value: Any) -> None:
                 "has timed out or was cancelled."
             )
         if not any(isinstance(each, Wait) and each.id == wait for _, each in _placements(flow)):
+            if wait in declared:
+                raise UsageError(f"The question of step {wait!r} of run {id} is not open.")
             break  # a `once` node is never answered before it has asked
         if await store.answer_early(id, wait, _encode(flow, wait, declared[wait].values(), value)):
             return

@@ -7,7 +7,7 @@ from typing import Any
 
 from anabranch.authoring.flow import Flow
 from anabranch.contracts.store import Store, StoredRun
-from anabranch.engine.run import Details, OpenWait, Run
+from anabranch.engine.run import Details, LooseEnds, OpenWait, Run
 from anabranch.engine.upgrade import Upgrade
 from anabranch.model.errors import UsageError, ValueRefused, suggest
 from anabranch.model.lifecycle import History
@@ -15,7 +15,6 @@ from anabranch.runtime import records, snapshot
 from anabranch.runtime.events import Event, Narrator
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.strand import Strand
-from anabranch.runtime.undo import failed_undos
 from anabranch.state.changes import apply
 from anabranch.state.codec import Codec, Untyped
 from anabranch.state.wire import Wire
@@ -53,6 +52,11 @@ class Archive:
         return Upgrade(
             root, flow, None if digest == flow.stored.digest else self.store.flow(digest)
         )
+
+    def problems(self, run: StoredRun, flow: Flow[Any]) -> list[str]:
+        """Why the run cannot go on with this flow."""
+        root = snapshot.restore(self.store, run.id, flow.codec).replay.root
+        return list(self.upgrade(root, run.digest, flow).problems)
 
     def flow(self, run: StoredRun) -> Flow[Any] | None:
         """The very flow that the run started on, or else the latest of its name."""
@@ -97,7 +101,7 @@ class Archive:
         def details() -> Details[Any]:
             root = snapshot.restore(self.store, run.id, Codec()).replay.root
             state, history = self.decode(flow, root.state.wire), partial(self.history, run.id)
-            return state, history, failed_undos(root), root.facts.get("next")
+            return state, history, LooseEnds.of(root)
 
         error = run.error and Failure.decode(run.error)
         waits = self.waits(run.id, flow) if run.status in ("running", "parked") else []

@@ -273,7 +273,7 @@ class Durable:
         owned = not self.store.is_free(self.archive.find(id))
         await self.store.cancel(id)
         run = self.archive.find(id)
-        if run.status not in ENDS and not self.archive.flow(run) and self.store.is_free(run):
+        if run.status not in ENDS and self.store.is_free(run) and not self._can_carry(run):
             if not self.store.flow(run.digest).cleans_up:
                 await asyncio.shield(self.host.spawn(self._end_cancelled(run)))
         else:
@@ -282,6 +282,10 @@ class Durable:
                 async with asyncio.timeout(CANCEL_PATIENCE if owned else None):
                     return await started.settled()
         return self.archive.load(self.archive.find(id))
+
+    def _can_carry(self, run: StoredRun) -> bool:
+        flow = self.archive.flow(run)
+        return flow is not None and not self.archive.problems(run, flow)
 
     async def _end_cancelled(self, run: StoredRun) -> None:
         """A flow with no clean-up has no code left to run, so the run can end without it."""

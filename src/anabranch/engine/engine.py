@@ -23,7 +23,6 @@ from anabranch.engine.volatile import Volatile
 from anabranch.model.errors import UsageError, suggest
 from anabranch.model.lifecycle import UNFINISHED, Status
 from anabranch.model.retry import Duration
-from anabranch.runtime import snapshot
 from anabranch.runtime.events import Event
 from anabranch.stores.location import Memory, locate
 
@@ -277,9 +276,8 @@ class Engine(Opening):
         async def incompatible() -> dict[str, list[str]]:
             archive, found = self._durable("check runs").archive, {}
             for run in archive.store.runs(status=UNFINISHED, flow=flow.name):
-                root = snapshot.restore(archive.store, run.id, flow.codec).replay.root
-                if problems := archive.upgrade(root, run.digest, flow).problems:
-                    found[run.id] = list(problems)
+                if problems := archive.problems(run, flow):
+                    found[run.id] = problems
                 await asyncio.sleep(0)
             return found
 

@@ -3,10 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from anabranch.model.address import Address
 from anabranch.model.errors import AnabranchError
 from anabranch.model.lifecycle import Change, History, Status
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.ledger import FailedUndo
+from anabranch.runtime.once import in_doubt
+from anabranch.runtime.strand import Strand
+from anabranch.runtime.undo import failed_undos
 
 S = TypeVar("S", covariant=True)
 
@@ -20,7 +24,18 @@ class OpenWait(NamedTuple):
     ask: Any
 
 
-Details = tuple[S, History | Callable[[], History], Sequence[FailedUndo], str | None]
+class LooseEnds(NamedTuple):
+    failed_undos: Sequence[FailedUndo] = ()
+    in_doubt: Sequence[Address] = ()
+    next: str | None = None
+
+    @classmethod
+    def of(cls, root: Strand) -> "LooseEnds":
+        return cls(failed_undos(root), in_doubt(root), root.facts.get("next"))
+
+
+NO_LOOSE_ENDS = LooseEnds()
+Details = tuple[S, History | Callable[[], History], LooseEnds]
 
 
 class Run(Generic[S]):
@@ -61,12 +76,17 @@ class Run(Generic[S]):
     @property
     def failed_undos(self) -> list[FailedUndo]:
         """The steps whose effects may still stand, last first. A new attempt tries them again."""
-        return list(self._loaded()[2])
+        return list(self._loaded()[2].failed_undos)
+
+    @property
+    def in_doubt(self) -> list[Address]:
+        """The `once` steps that may have had their effect, and that nobody has answered for."""
+        return list(self._loaded()[2].in_doubt)
 
     @property
     def next(self) -> str | None:
         """The id of the run that its terminal has started."""
-        return self._loaded()[3]
+        return self._loaded()[2].next
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.flow}: {self.status}>"

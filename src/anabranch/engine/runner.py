@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any, Protocol
 
 from anabranch.authoring.flow import Flow
-from anabranch.engine.run import OpenWait, Run
+from anabranch.engine.run import NO_LOOSE_ENDS, LooseEnds, OpenWait, Run
 from anabranch.model.errors import UsageError, ValueRefused
 from anabranch.model.lifecycle import History
 from anabranch.model.retry import Duration, seconds
@@ -15,7 +15,6 @@ from anabranch.runtime.events import Event
 from anabranch.runtime.execution import Execution
 from anabranch.runtime.host import Host
 from anabranch.runtime.strand import Strand
-from anabranch.runtime.undo import failed_undos
 from anabranch.state.conform import conform
 from anabranch.state.hints import name_of
 from anabranch.state.wire import Wire, same
@@ -99,8 +98,8 @@ def run_of(
 ) -> Run[Any]:
     """For an execution that has ended or left memory, whose state is free to be given away."""
     root = execution.root
-    undos = failed_undos(root) if execution.plan.undoes else ()
-    details = (root.state.loosen(), history or execution.history, undos, root.facts.get("next"))
+    ends = LooseEnds.of(root) if root.tally or execution.plan.undoes else NO_LOOSE_ENDS
+    details = (root.state.loosen(), history or execution.history, ends)
     return Run(
         execution.id, execution.plan.name, execution.status, execution.attempt,
         execution.outcome, execution.error, waits, details,

@@ -15,6 +15,7 @@ from anabranch.model.address import PHASES, PRE, UNDO, Address
 from anabranch.model.errors import UsageError, ValueRefused
 from anabranch.model.renaming import gather_of
 from anabranch.model.topology import Topology
+from anabranch.runtime.code import Migration
 from anabranch.runtime.entries import RESULT
 from anabranch.runtime.keys import FORMER_IDS
 from anabranch.runtime.ledger import Debt, Ledger, Point
@@ -22,17 +23,30 @@ from anabranch.runtime.rounds import shorten
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import BEGUN, Strand
 from anabranch.runtime.undo import WHOLE
-from anabranch.state.changes import ABSENT, apply, diff
-from anabranch.state.wire import Wire
+from anabranch.state.changes import ABSENT, apply, at, diff
+from anabranch.state.wire import Wire, same
 from anabranch.state.working import State
+
+
+class _Home(NamedTuple):
+    """The type of a state, and the migrations that it has yet to have."""
+
+    state: Any
+    converting: tuple[Migration, ...]
+
+    @classmethod
+    def of(cls, version: Version, outer: "_Home | None" = None) -> "_Home":
+        """A flow that is given the whole of an `outer` state has that one's migrations too."""
+        both = (*(outer.converting if outer else ()), *version.converting)
+        once = {each.name: each for each in both}
+        return cls(version.plan.definition.state, tuple(once.values()))
 
 
 class _Place(NamedTuple):
     """Where a strand belongs in the new flow."""
 
     version: Version
-    home: Version
-    """The flow whose migrations apply to its state."""
+    home: _Home
     graphs: tuple[Topology | None, ...]
     """Its own, and then those that it may have jumped out to."""
 
@@ -43,7 +57,7 @@ class Upgrade:
     def __init__(self, root: Strand, flow: Flow[Any], stored: StoredFlow | None) -> None:
         """`stored` is the flow that the run has had so far, unless that is this one."""
         self._flow, self.versions = flow, Versions(flow.plan, stored)
-        self._converted: dict[tuple[int, Version], tuple[Wire, Wire]] = {}
+        self._converted: dict[tuple[int, _Home], tuple[Wire, Wire]] = {}
         self._former: dict[State, Wire] = {}
         self.problems: dict[str, None] = {
             f"it has had the migration {name!r}, so either this version of {plan.name!r} is an "
@@ -52,7 +66,7 @@ class Upgrade:
             for name in version.lost
         }
         top = self.versions[flow.plan]
-        self._top = _Place(top, top, (flow.plan.main.graph,))
+        self._top = _Place(top, _Home.of(top), (flow.plan.main.graph,))
         found = [(root, self._top)]
         for strand, place in found:
             found += self._visit(strand, place)
@@ -82,11 +96,14 @@ class Upgrade:
         version = place.version
         if self.versions.pending:
             _rename(strand, version)
+        pinned = strand.pin
         self._fit_states(strand, place)
-        undos = self._fit_ledger(strand.ledger, place) if strand.ledger else {}
+        undos = self._fit_ledger(strand, strand.ledger, place) if strand.ledger else {}
         for id in _endings(strand):
             self._step(id, version, "is on its way to")
         step = self._standing(strand, place)
+        if step is not None and place.home.converting:
+            self._fit_handed(strand, step, version, pinned)
         for child in strand.children.values():
             id, _, part = child.frame
             if id in PHASES:
@@ -157,25 +174,30 @@ class Upgrade:
     def _enter(self, outer: _Place, flow: str, *, whole: bool) -> _Place:
         """The start of a flow that is run from there, perhaps on the `whole` state."""
         inner = self.versions[outer.version.plan.flows[flow]]
-        home = outer.home if whole and not inner.converting else inner
+        home = _Home.of(inner, outer.home if whole else None)
         return _Place(inner, home, (inner.plan.main.graph,))
 
-    def _fit_ledger(self, ledger: Ledger, place: _Place) -> dict[Any, _Place]:
+    def _fit_ledger(self, strand: Strand, ledger: Ledger, place: _Place) -> dict[Any, _Place]:
         """Returns the place of each undo."""
-        if ledger.point and (ledger.owed or ledger.fell is not ABSENT):
+        if ledger.point and (ledger.owed or "undoing" in strand.notes):
             back = self._step(ledger.point.placement, place.version, "would go back to")
             if back and back.graph is not place.graphs[0]:
                 self._refuse(f"it would go back to {back.id!r}, which has moved")
         places = {}
-        for debt in (*ledger.owed.values(), *ledger.failed.values()):
-            at = self._trace(debt)
-            step = at and at.version.plan.steps.get(debt.placement)
-            if not (at and step and "undo" in step.bodies):
+        debts = (*ledger.owed.values(), *ledger.failed.values())
+        if self.versions.pending:
+            for debt in debts[::-1]:
+                debt.state()  # each on its own, before the one that it is told from has changed
+        for debt in debts:
+            found = self._trace(debt)
+            step = found and found.version.plan.steps.get(debt.placement)
+            if not (found and step and "undo" in step.bodies):
                 self._refuse(f"it may have to undo {debt.placement!r}, which has no undo now")
                 continue
-            debt.state = self._convert(at.home, debt.state)
-            self._must_load(debt.state, at.version)
-            places[debt.number] = at._replace(graphs=(step.bodies["undo"].graph,))
+            if debt.later is None:
+                debt.kept = self._convert(found.home, debt.kept)
+                self._must_load(debt.kept, found.version)
+            places[debt.number] = found._replace(graphs=(step.bodies["undo"].graph,))
         return places
 
     def _trace(self, debt: Debt) -> _Place | None:
@@ -215,26 +237,43 @@ class Upgrade:
             strand.revise(convert)
             strand.pin = convert(strand.pin)
             strand.origin = convert(strand.origin) if _needs_origin(strand) else ABSENT
-            if strand.ledger:
-                strand.ledger.fell = convert(strand.ledger.fell)
         if strand.parent is None or state is not strand.parent.state:
             self._former[state] = state.wire
             state.wire = convert(state.wire)
             self._must_load(state.wire, place.version)
+
+    def _fit_handed(self, strand: Strand, step: Step[Any], version: Version, pinned: Wire) -> None:
+        """Items and mapped flows work on copies, which the migration of their source misses."""
+        new, old = step.placement, version.old.get(step.id, {})
+        if not isinstance(new, g.Scatter | g.Embedded) or new.inputs == WHOLE:
+            return
+        names = new.flows if isinstance(new, g.Embedded) else filter(None, [new.flow])
+        begun = strand.children or any(type(key) is int for key in strand.notes)
+        if not begun or any(self.versions[step.plan.flows[name]].converting for name in names):
+            return
+        before, after = self._former[strand.state], strand.state.wire
+        paths = [(path, new.inputs.get(to, path)) for to, path in old.get("inputs", {}).items()]
+        values = [(_at(before, was), _at(after, now)) for was, now in paths]
+        if isinstance(new, g.Scatter):
+            values.append((_at(pinned, old["over"]), _at(strand.pin, new.over)))
+        if not all(same(*pair) for pair in values):
+            self._refuse(f"it is in {step.id!r}, which has copies of what the migration changes")
 
     def _fit_results(self, strand: Strand, step: Step[g.Scatter]) -> None:
         name = step.placement.flow
         inner = None if name is None else self.versions[step.plan.flows[name]]
         for index, result in strand.notes.items():
             if type(index) is int and result[1] is not None:
-                result[1] = result[1] if inner is None else self._convert(inner, result[1])
+                result[1] = (
+                    result[1] if inner is None else self._convert(_Home.of(inner), result[1])
+                )
                 self._must_load(result[1], inner)
 
-    def _convert(self, home: Version, wire: Wire) -> Wire:
+    def _convert(self, home: _Home, wire: Wire) -> Wire:
         if wire is ABSENT or not (migrations := home.converting):
             return wire
         if (id(wire), home) not in self._converted:
-            state, new = home.plan.definition.state, wire
+            state, new = home.state, wire
             try:
                 new = editing.migrated(self._flow.codec, wire, state, migrations)
             except ValueRefused as refusal:
@@ -248,6 +287,10 @@ class Upgrade:
         except ValueRefused as refusal:
             if not any("cannot be migrated" in each for each in self.problems):
                 self._refuse(f"its state no longer loads: {str(refusal).rstrip('.')}")
+
+
+def _at(wire: Wire, path: str) -> Wire:
+    return at(wire, path.split(".") if path else ())
 
 
 def _needs_origin(strand: Strand) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from anabranch.authoring.flow import Flow
 from anabranch.contracts.store import Record
-from anabranch.engine.run import Run
+from anabranch.engine.run import LooseEnds, Run
 from anabranch.engine.runner import CANCEL_PATIENCE, Request, run_of
 from anabranch.model.errors import UsageError
 from anabranch.model.lifecycle import ENDS
@@ -132,7 +132,7 @@ class VolatileRun:
 
     def now(self) -> Run[Any]:
         each = self.execution
-        details = (each.root.state.snapshot(), each.history.copy(), (), None)
+        details = (each.root.state.snapshot(), each.history.copy(), LooseEnds.of(each.root))
         return Run(each.id, each.plan.name, each.status, 1, each.outcome, each.error, [], details)
 
     async def settled(self) -> Run[Any]:

@@ -50,6 +50,7 @@ class Topology:
             self.entry = start
             self.placements[start] = Split(id=start, routes=graph.entrypoints)
         self.edges = self._edges(failing=True)
+        self._cyclic: dict[str, bool] = {}
         self.gathers = [id for id, each in self.placements.items() if isinstance(each, Gather)]
 
     def _edges(self, *, failing: bool) -> dict[str, list[str]]:
@@ -132,6 +133,11 @@ class Topology:
             return id not in ahead and not ahead.isdisjoint(self.ahead.get(id, ()))
 
         return sorted(reachable([start], self.edges, passes) & ahead)
+
+    def is_on_a_cycle(self, id: str) -> bool:
+        if id not in self._cyclic:
+            self._cyclic[id] = id in reachable(self.edges[id], self.edges)
+        return self._cyclic[id]
 
     def beyond(self, gather: str) -> set[str]:
         """What a gather leads to before its round starts anew."""

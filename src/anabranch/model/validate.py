@@ -9,7 +9,7 @@ from typing import get_args
 from anabranch.model import graph as g
 from anabranch.model.errors import Fault, nearest, suggest
 from anabranch.model.retry import Backoff, Retry
-from anabranch.model.topology import Topology, reachable
+from anabranch.model.topology import Topology, reachable, targets
 
 _ENDS = (g.Terminal, g.Break, g.Continue)
 
@@ -21,11 +21,13 @@ def validate(flow: g.FlowModel) -> Iterator[Fault]:
     yield from miswired
     for graph in flow.graphs():
         yield from _strays(graph)
+    starters = {each.id for each in flow.walk() if getattr(each, "start", None)}
     inner = [body for each in flow.walk() for body in each.bodies().values()]
     for graph in (*flow.graphs(), *inner):
         if not miswired:  # a step that a wrong route was meant for is not at fault
             yield from _unreachable(graph)
         yield from _splits(graph)
+        yield from _hand_offs(graph, starters)
     cleanups = [each.bodies().get(name) for each in flow.walk() for name in g.CLEAN_UPS]
     for body in filter(None, (flow.pre, flow.post, *cleanups)):
         for each in body.walk():
@@ -127,6 +129,20 @@ def _splits(graph: g.Graph) -> Iterator[Fault]:
             yield Fault(
                 split.id, f"has {branches} branches, so a quorum of {join} can never be met."
             )
+
+
+def _hand_offs(graph: g.Graph, starters: set[str]) -> Iterator[Fault]:
+    """In a branch a terminal does not decide its flow, and so would start nothing."""
+    if not starters:
+        return
+    topology = Topology(graph)
+    for split in (each for each in topology.placements.values() if isinstance(each, g.Split)):
+        ends = {split.gather} if split.gather else set(topology.gathers)
+        inside = reachable(split.routes.values(), topology.edges, lambda id: id not in ends)  # noqa: B023
+        held = (topology.placements.get(id) for id in inside - ends)
+        for id in sorted(starters & inside.union(*(targets(each) for each in held if each))):
+            advice = "Put it after the split, or make the branch a Flow of its own."
+            yield Fault(id, f"has start=, but ends only a branch of {split.id!r}. {advice}")
 
 
 def port_faults(

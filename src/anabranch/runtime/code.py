@@ -64,7 +64,7 @@ class Strategy:
         raise NotImplementedError(f"{self.name} needs a method fold(self, state, result).")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Migration:
     """How the runs that started before a change to a flow are brought up to date, once each.
 

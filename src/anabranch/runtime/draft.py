@@ -1,6 +1,7 @@
 """The key-value store as one try of a step sees it."""
 
 from collections.abc import Iterator, MutableMapping
+from decimal import Decimal
 from typing import Any
 
 from anabranch.contracts.store import Store, Transaction
@@ -69,16 +70,24 @@ class Entries(MutableMapping[str, Any]):
         self[key]
         self[key] = ABSENT
 
-    def add(self, key: str, amount: int | float | list[Any]) -> None:
+    def clear(self) -> None:
+        self.update(dict.fromkeys(self, ABSENT))
+
+    def add(self, key: str, amount: int | float | Decimal | list[Any]) -> None:
         """Add to a number or a list without reading it, so that no other step can conflict."""
         draft, name = self._draft, self._name(key)
-        additions, wire = draft.transaction.additions, draft.codec.encode(amount)
-        if name not in draft.values:
-            additions[name] = added(additions.get(name, ABSENT), wire)
-        elif (value := draft.values[name]) is ABSENT:
-            draft.values[name] = draft.codec.decode(added(ABSENT, wire))
-        else:
-            draft.values[name] = draft.codec.decode(added(draft.codec.encode(value), wire))
+        additions, codec = draft.transaction.additions, draft.codec
+        try:
+            wire = codec.encode(amount)
+            if name not in draft.values:
+                additions[name] = added(additions.get(name, ABSENT), wire)
+            elif type(value := draft.values[name]) is list and type(wire) is list:
+                value += codec.decode(wire)  # in place, since the step may hold it
+            else:
+                held = value if value is ABSENT else codec.encode(value)
+                draft.values[name] = codec.decode(added(held, wire))
+        except ValueRefused as refusal:
+            raise refusal.under(key).under(self._namespace) from None
 
     def _keys(self) -> set[str]:
         draft, namespace = self._draft, self._namespace

@@ -43,6 +43,9 @@ class Failure(Exception):
     `finally_` or a phase was dealing with when this one happened.
     """
 
+    is_inconclusive = False
+    """Whether a request may have got through, though no reply did. It is not stored."""
+
     def __init__(
         self,
         type: str,
@@ -71,6 +74,7 @@ class Failure(Exception):
         kinds = map(class_name, type(error).__mro__[:-1])
         failure = cls(type(error).__name__, message, address, kinds, None)
         failure.__cause__ = error.with_traceback(_theirs(error.__traceback__))
+        failure.is_inconclusive = _is_inconclusive(error)
         failure._hide_secrets()
         return failure
 
@@ -157,6 +161,19 @@ class Failure(Exception):
     def __str__(self) -> str:
         what = f"{self.type}: {self.message}" if self.message else self.type
         return f"{what} (at {self.address})" if self.address else what
+
+
+def _is_inconclusive(error: BaseException) -> bool:
+    """Libraries wrap a timeout in errors of their own, and a TaskGroup puts it in a group."""
+    found = [error]
+    for each in found:
+        lost = isinstance(each, TimeoutError | ConnectionError)
+        if lost and not isinstance(each, ConnectionRefusedError):
+            return True
+        inner = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        below = (*inner, each.__cause__ or each.__context__)
+        found += [one for one in below if one is not None and all(one is not it for it in found)]
+    return not isinstance(error, Exception)
 
 
 def _theirs(entry: TracebackType | None) -> TracebackType | None:

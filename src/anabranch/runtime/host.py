@@ -30,7 +30,7 @@ class Host:
         self.clock, self.deps, self.secrets = clock, deps, secrets
         self.quarantine = Quarantine()
         self.turns = WeakValueDictionary[str, asyncio.Lock]()
-        """By namespace, for the steps that have met a conflict in it."""
+        """By key, for the steps that have met a conflict over it."""
         self.loop = asyncio.get_running_loop()
         self.threads = Threads(self.loop)
         self.tasks: set[asyncio.Task[Any]] = set()

@@ -1,18 +1,19 @@
 """The undos that a strand is owed, and how they move: live and in a replay alike."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from anabranch.model.address import PRE, Address
 from anabranch.runtime.failure import Failure
-from anabranch.state.changes import ABSENT
+from anabranch.state.changes import apply, diff
 from anabranch.state.wire import Wire
 
 if TYPE_CHECKING:
     from anabranch.runtime.strand import Strand
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Debt:
     """The undo of one committed step. Numbers rise in the order in which the steps committed."""
 
@@ -23,9 +24,23 @@ class Debt:
     address: Address
     floor: int
     """The depth of the nearest strand above the step that has a state of its own."""
-    state: Wire
-    """As the step left it."""
+    kept: Wire
+    """Its state, or else the changes that lead there from the state of the `later` debt.
+
+    A long loop would otherwise keep a copy of every list for each of its passes.
+    """
+    later: "Debt | None" = None
     failure: Failure | None = None
+
+    def state(self) -> Wire:
+        """As the step left it."""
+        debt, steps = self, []
+        while debt.later is not None:
+            steps.append(debt.kept)
+            debt = debt.later
+        if steps:
+            self.kept, self.later = apply(debt.kept, chain.from_iterable(steps[::-1])), None
+        return self.kept
 
 
 class Point(NamedTuple):
@@ -41,8 +56,12 @@ class Ledger:
     owed: dict[int, Debt] = field(default_factory=dict)
     failed: dict[int, Debt] = field(default_factory=dict)
     point: Point | None = None
-    fell: Wire = ABSENT
-    """The state when the undoing began."""
+
+    def add(self, debt: Debt, depth: int) -> None:
+        last = next(reversed(self.owed.values()), None)
+        if last and not (last.later or debt.later) and max(last.floor, debt.floor) <= depth:
+            last.kept, last.later = diff(debt.kept, last.kept), debt
+        self.owed[debt.number] = debt
 
     def settle(self, number: int, failure: Failure | None) -> None:
         debt = self.owed.pop(number, None) or self.failed.pop(number)
@@ -70,13 +89,13 @@ def absorb(strand: "Strand", child: "Strand") -> None:
 def collect(strand: "Strand") -> None:
     """Take on all that is owed below, to undo it."""
     _take_on(strand, strand.family(shielded=False)[1:])
-    strand.books().fell = strand.state.settled()
 
 
 def _take_on(strand: "Strand", others: list["Strand"]) -> None:
     for each in others:
         if each.ledger is not None and each.ledger.owed:
-            strand.books().owed |= each.ledger.owed
+            for debt in each.ledger.owed.values():
+                strand.books().add(debt, strand.depth)
             each.ledger.owed = {}
 
 
@@ -89,7 +108,6 @@ def go_back(strand: "Strand", attempt: int) -> None:
     point = strand.books().point
     assert point is not None
     strand.clear()
-    strand.books().fell = ABSENT
     strand.position, strand.visits = point.placement, point.visits.copy()
     strand.state.reset(point.state)
     strand.facts = {k: fact for k, fact in strand.facts.items() if k not in ("doom", "next")}

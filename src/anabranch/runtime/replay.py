@@ -129,7 +129,8 @@ class Replay:
             case records.OWE:
                 number, flows, placement, frames, floor = fields
                 debt = Debt(number, flows, placement, Address.of(frames), floor, state.wire)
-                strand.books().owed[number], self.next_strand = debt, number + 1
+                strand.books().add(debt, strand.depth)
+                self.next_strand = number + 1
             case records.COLLECT:
                 collect(strand)
             case records.BACK:

@@ -31,7 +31,7 @@ def persist(
 
 async def attempt(strand: Strand, step: Step[Single]) -> Step[Any]:
     if strand.notes and RESULT in strand.notes:
-        return _conclude(strand, *strand.notes[RESULT])
+        return conclude(strand, *strand.notes[RESULT])
     code = step.code
     state = strand.working(None if code.batch else code.function)
     strand.log(records.START, step.id, strand.visits.get(step.id, 0), None)
@@ -59,7 +59,8 @@ async def attempt(strand: Strand, step: Step[Single]) -> Step[Any]:
     return strand.advance(port, changes, to)
 
 
-def _conclude(strand: Strand, port: str, changes: list[Change]) -> Step[Any]:
+def conclude(strand: Strand, port: str, changes: list[Change]) -> Step[Any]:
+    """Finish the step with a stored result."""
     strand.state.redo(changes)
     strand.state.discard()
     return strand.advance(port, changes)

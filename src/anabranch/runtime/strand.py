@@ -380,6 +380,8 @@ class Strand:
                 each.stopped = True
                 each.poke()
                 each._rouse()
+            elif self.parent is None:
+                each._rouse()  # it may have outlasted its own deadline, to get an answer
         self.wake()
 
     def poke(self) -> None:

@@ -33,7 +33,7 @@ def _dump(strand: Strand) -> Wire:
         "tally": dict(strand.tally),
         "notes": list(strand.notes.items()),
         "error": strand.error and strand.error.encode(),
-        "ledger": strand.ledger and _dump_ledger(strand.ledger, state.wire),
+        "ledger": strand.ledger and _dump_ledger(strand.ledger, state.wire, strand.depth),
     }
     own = parent is None or state is not parent.state
     if own:
@@ -47,14 +47,16 @@ def _dump(strand: Strand) -> Wire:
     return fields
 
 
-def _dump_ledger(ledger: Ledger, wire: Wire) -> Wire:
-    point = ledger.point and [*ledger.point[:2], diff(wire, ledger.point.state)]
-    fell, debts = None if ledger.fell is ABSENT else diff(wire, ledger.fell), []
+def _dump_ledger(ledger: Ledger, wire: Wire, depth: int) -> Wire:
+    point, debts = ledger.point and [*ledger.point[:2], diff(wire, ledger.point.state)], []
     for debt in (*ledger.owed.values(), *ledger.failed.values()):
         place = [debt.number, debt.flows, debt.placement, debt.address, debt.floor]
-        debts.append([*place, diff(wire, debt.state), debt.failure and debt.failure.encode()])
-        wire = debt.state
-    return [point, fell, debts]
+        if debt.later is not None and debt.later.number in ledger.owed:
+            state = [debt.kept, debt.later.number]
+        else:
+            state = [diff(wire if debt.floor <= depth else None, debt.state()), None]
+        debts.append([*place, *state, debt.failure and debt.failure.encode()])
+    return [point, debts]
 
 
 def load(dumped: Wire, codec: Codec) -> dict[int, Strand]:
@@ -81,12 +83,15 @@ def load(dumped: Wire, codec: Codec) -> dict[int, Strand]:
     return strands
 
 
-def _load_ledger(wire: Wire, point: Wire, fell: Wire, debts: Wire) -> Ledger:
-    ledger = Ledger(fell=ABSENT if fell is None else apply(wire, fell))
-    ledger.point = point and Point(point[0], point[1], apply(wire, point[2]))
-    for number, flows, placement, frames, floor, changes, failure in debts:
-        wire = apply(wire, changes)
-        debt = Debt(number, flows, placement, Address.of(frames), floor, wire)
+def _load_ledger(wire: Wire, point: Wire, debts: Wire) -> Ledger:
+    ledger = Ledger(point=point and Point(point[0], point[1], apply(wire, point[2])))
+    links = []
+    for number, flows, placement, frames, floor, changes, later, failure in debts:
+        kept = apply(wire, changes) if later is None else changes
+        debt = Debt(number, flows, placement, Address.of(frames), floor, kept)
         debt.failure = failure and Failure.decode(failure)
         (ledger.failed if failure else ledger.owed)[number] = debt
+        links.append((debt, later))
+    for debt, later in links:
+        debt.later = ledger.owed.get(later)
     return ledger

@@ -12,8 +12,7 @@ from anabranch.runtime.ledger import Debt, FailedUndo, collect, go_back
 from anabranch.runtime.step import Plan, Step
 from anabranch.runtime.strand import Strand
 from anabranch.runtime.walk import walk
-from anabranch.state.changes import ABSENT, has_keys, rebase
-from anabranch.state.wire import Wire, same
+from anabranch.state.carry import carry
 from anabranch.state.working import State
 
 WHOLE = {"": ""}
@@ -33,7 +32,7 @@ def owe(strand: Strand, step: Step[Any], address: Address) -> None:
     floor = max((each.depth for each in walking if _is_isolated(each)), default=0)
     number, run.next_strand = run.next_strand, run.next_strand + 1
     debt = Debt(number, flows, step.id, address, floor, strand.state.settled())
-    strand.books().owed[number] = debt
+    strand.books().add(debt, strand.depth)
     strand.log(records.OWE, number, flows, step.id, address, floor)
 
 
@@ -74,8 +73,8 @@ async def scope(
         collect(strand)
         strand.log(records.COLLECT)
     original = ending[2] and strand.revive(ending[2])
-    for _, debt in sorted(strand.books().owed.items(), reverse=True):
-        await _pay(strand, debt, original, strand)
+    for number in sorted(owed := strand.books().owed, reverse=True):
+        await _pay(strand, owed[number], original, strand)
     if (own := strand.noted_for_attempt(_FAILURE)) is not None:
         raise strand.revive(own).after(original)
     return end_as(None if ending[1] is None else strand.step.plan.steps[ending[1]], original)
@@ -128,10 +127,9 @@ def has_failed(strand: Strand) -> bool:
 
 async def _pay(holder: Strand, debt: Debt, original: Failure | None, judge: Strand) -> None:
     """Run one undo. `judge` is left a note of the first that fails."""
-    run, shares = holder.run, debt.floor <= holder.depth
-    start = None
+    run, start = holder.run, None
     if holder.find(debt.number, UNDO) is None:
-        start = State(run.codec, _view(holder, debt) if shares else debt.state)
+        start = State(run.codec, debt.state())
     child = holder.child(debt.number, start, UNDO, shielded=True)
     child.enter(plan_of(run.plan, debt).steps[debt.placement].bodies["undo"])
     child.handling, child.guarded = original, True
@@ -145,8 +143,10 @@ async def _pay(holder: Strand, debt: Debt, original: Failure | None, judge: Stra
     holder.books().settle(debt.number, failure)
     holder.log(records.UNDONE, debt.number, failure and failure.encode(), debt.address)
     if failure is None:
-        if shares:
-            carried = rebase(holder.state.settled(), child.origin, child.state.settled())
+        if debt.floor <= holder.depth:  # the step's state has become the holder's
+            point = holder.books().point
+            sides = (child.origin, child.state.settled(), holder.state.settled())
+            carried = carry(run.codec, *sides, point and point.state)
             if changes := holder.replace(carried):
                 holder.log(records.WRITE, changes)
         holder.close(child)
@@ -157,25 +157,3 @@ def plan_of(plan: Plan, debt: Debt) -> Plan:
     for name in debt.flows:
         plan = plan.flows[name]
     return plan
-
-
-def _view(holder: Strand, debt: Debt) -> Wire:
-    """The state as the step left it, but for what only undos have changed.
-
-    So each pass of a loop finds its own booking, and a sum of refunds still adds up.
-    """
-
-    def blend(left: Wire, first: Wire, fell: Wire, now: Wire) -> Wire:
-        if now is fell:
-            return left
-        if same(left, first) and same(left, fell):
-            return now
-        if not all(map(has_keys, sides := (left, first, fell, now))):
-            return left
-        blended = {key: blend(*(side.get(key, ABSENT) for side in sides)) for key in left | now}
-        return {key: value for key, value in blended.items() if value is not ABSENT}
-
-    ledger = holder.books()
-    if ledger.point is None or ledger.fell is ABSENT:
-        return debt.state
-    return blend(debt.state, ledger.point.state, ledger.fell, holder.state.wire)

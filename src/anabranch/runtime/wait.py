@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from anabranch.contracts.store import StoredWait
@@ -53,18 +54,27 @@ async def answered(
     step: Step[Any],
     question: Callable[[], Awaitable[Question]],
     timeout: float | None = None,
+    *,
+    insists: bool = False,
 ) -> str | None:
-    """Park until there is an answer, and return the wait's id. None if the time has run out."""
+    """Park until there is an answer, and return the wait's id. None if the time has run out.
+
+    One that `insists` outlasts the deadlines of the steps around it, though not the run's own.
+    """
+
+    def is_off() -> bool:
+        return strand.stopped and not (insists and is_overdue(strand))
+
     run, journal = strand.run, strand.run.journal
     assert journal is not None
     strand.begin(step)
     # Another try of an enclosing Try asks anew, so that an old answer cannot settle it.
     turns = [strand.notes.get("asked", 0), *map(keys.turn, strand.ancestry())]
     id = keys.digest(strand, strand.address(step), turns)[:16]
-    if (strand.noted_for_attempt("wait") or [None])[0] != id and not strand.stopped:
-        _open(strand, step, id, await question(), timeout)
+    if (strand.noted_for_attempt("wait") or [None])[0] != id and not is_off():
+        _open(strand, step, id, await question(), timeout, insists)
     _, deadline = strand.noted_for_attempt("wait") or (id, None)
-    if strand.stopped or (deadline is not None and deadline <= run.now()):
+    if is_off() or (deadline is not None and deadline <= run.now()):
         journal.close_wait(id, used=False)
     elif id not in run.answers:
         run.waiting[id] = strand
@@ -75,8 +85,22 @@ async def answered(
     run.disarm(strand, "wait")
     if id not in run.answers and not strand.stopped and (stored := journal.pending()) is not None:
         await stored  # an answer that was stored before the timeout arrives with this commit
-    strand.check()
+    if is_off():
+        strand.check()
     return id if id in run.answers else None
+
+
+def is_overdue(strand: Strand) -> bool:
+    """Whether it was stopped by a deadline that the run may yet recover from."""
+    for each in strand.ancestry():
+        if each.expired and each.parent is not None:
+            outer = takewhile(lambda above: not above.shielded, each.ancestry())
+            return strand.run.crashed is None and not any(
+                above.stopped and above.parent is None for above in outer
+            )
+        if each.shielded:
+            break
+    return False
 
 
 def use(strand: Strand, id: str) -> Wire:
@@ -86,13 +110,18 @@ def use(strand: Strand, id: str) -> Wire:
 
 
 def _open(
-    strand: Strand, step: Step[Any], id: str, question: Question, timeout: float | None
+    strand: Strand,
+    step: Step[Any],
+    id: str,
+    question: Question,
+    timeout: float | None,
+    insists: bool,
 ) -> None:
     run = strand.run
     deadline = None if timeout is None else run.now() + timeout
     limits, shielded = [deadline], False
     for each in strand.ancestry():
-        limits.append(each.deadline)
+        limits.append(None if insists and each.parent else each.deadline)
         if shielded := each.shielded:
             break
     expires = min((limit for limit in limits if limit is not None), default=None)

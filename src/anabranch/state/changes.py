@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import compress, count
-from operator import is_not
+from decimal import Decimal
+from itertools import compress, count, islice
+from operator import eq, is_, is_not
 from typing import Any
 
 from anabranch.model.errors import ValueRefused
@@ -36,6 +37,8 @@ def diff(old: Wire, new: Wire, path: Path = ()) -> list[Change]:
             return [] if old == new else [(SET, path, new)]
         if kind is list:
             return _diff_lists(old, new, path)
+        if kind is dict and len(old) > _SAMPLES and (ends := _diff_ends(old, new, path)):
+            return ends
         if kind is dict and _comparable(old, new):
             changes: list[Change] = [(DROP, (*path, key)) for key in old if key not in new]
             for key, value in new.items():
@@ -52,6 +55,16 @@ def diff(old: Wire, new: Wire, path: Path = ()) -> list[Change]:
         if kind is Bulk and old.is_text == new.is_text and new.value.startswith(old.value):
             return [(EXTEND, path, text(new.value[len(old.value) :]))]
     return [(SET, path, new)]
+
+
+def _diff_ends(old: dict[Any, Wire], new: dict[Any, Wire], path: Path) -> list[Change]:
+    """The changes, at the speed of C, if one dict only has more keys at its end than the other."""
+    if TAG in old or TAG in new or not all(map(is_, old.values(), new.values())):
+        return []
+    if not all(map(eq, old, new)):
+        return []
+    gone: list[Change] = [(DROP, (*path, key)) for key in islice(old, len(new), None)]
+    return gone or [(SET, (*path, key), new[key]) for key in islice(new, len(old), None)]
 
 
 def _comparable(old: dict[Any, Wire], new: dict[Any, Wire]) -> bool:
@@ -81,10 +94,10 @@ def _diff_sets(old: list[Wire], new: list[Wire]) -> list[Change]:
 
 
 def _diff_lists(old: list[Wire], new: list[Wire], path: Path) -> list[Change]:
-    start = _shared(old, new)
+    start = shared(old, new)
     if start == len(old):
         return [(APPEND, path, new[start:])] if len(new) > start else []
-    end = _shared(old[start:][::-1], new[start:][::-1])
+    end = shared(old[start:][::-1], new[start:][::-1])
     gone, come = old[start : len(old) - end], new[start : len(new) - end]
     if len(gone) > 1 and come and (slid := _slid(gone, come)):
         stop = start + len(gone) - slid
@@ -112,7 +125,7 @@ def _slid(old: list[Wire], new: list[Wire]) -> int:
     """How many items have left the front of a window that was added to at the back, or 0."""
     with suppress(ValueError):
         slid = old.index(new[0], 1)
-        if _shared(old[slid:], new) == len(old) - slid > len(new) // 2:
+        if shared(old[slid:], new) == len(old) - slid > len(new) // 2:
             return slid
     return 0
 
@@ -137,7 +150,7 @@ def _edits(old: list[Wire], new: list[Wire], path: Path, start: int) -> list[Cha
     return changes
 
 
-def _shared(a: list[Wire], b: list[Wire]) -> int:
+def shared(a: list[Wire], b: list[Wire]) -> int:
     """How many items the two lists start with in common."""
     suspects = compress(count(), map(is_not, a, b))
     return next((at for at in suspects if not same(a[at], b[at])), min(len(a), len(b)))
@@ -195,12 +208,24 @@ def has_keys(wire: Wire) -> bool:
 def added(wire: Wire, amount: Wire) -> Wire:
     """The sum of two numbers or of two lists. `wire` may be absent."""
     kinds = {type(amount)} if wire is ABSENT else {type(wire), type(amount)}
+    if dict in kinds and all(each is ABSENT or _exact(each) is not None for each in (wire, amount)):
+        return {TAG: "Decimal", VALUE: str(sum(_exact(each) or 0 for each in (wire, amount)))}
     if kinds != {list} and not kinds <= {int, float}:
-        raise ValueRefused("only an int or a float can be added to a number, and a list to a list.")
+        raise ValueRefused(
+            "only an int, a float or a Decimal can be added to its like, and a list to a list."
+        )
     total = amount if wire is ABSENT else wire + amount
     if type(total) is int and total.bit_length() > 63:
         raise ValueRefused("the sum needs more than 64 bits. Read the key and set it instead.")
     return total
+
+
+def _exact(wire: Wire) -> Decimal | None:
+    if type(wire) is dict and wire.get(TAG) == "Decimal":
+        wire = wire[VALUE]
+    elif type(wire) is not int:
+        return None
+    return Decimal(wire)
 
 
 def at(wire: Wire, path: Iterable[Any]) -> Wire:
