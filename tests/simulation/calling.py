@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from simulation import flows as f
 from simulation import script
 from simulation.strands import Address, Strand
-from simulation.timeline import Fault, Line
+from simulation.timeline import Fault, Line, Stop
 
 if TYPE_CHECKING:
     from simulation.reference import Reference
@@ -22,45 +22,79 @@ class Call(NamedTuple):
     key: Any
 
 
+class Result(NamedTuple):
+    """What a `once` node has committed."""
+
+    address: Address
+    port: str
+    written: dict[str, Any]
+    logged: list[str]
+
+
+def _without_parts(address: Address, loops: Any) -> Address:
+    """Without the attempts of phases, or the passes of these loops."""
+    pairs = zip((None, *address), address, strict=False)
+    return tuple(each for last, each in pairs if last not in ("pre", "post", *loops))
+
+
 class Calling:
     def __init__(self, reference: "Reference") -> None:
         self.reference, self.time, self.saw = reference, reference.time, reference.saw
         self.undone, self.cleaned = Counter[Address](), Counter[Address]()
         """How often a step was undone, or a Try with a `finally_` begun. Either makes new work."""
-        self._done: set[Any] = set()
+        self._done: dict[Any, Result] = {}
         self._timed_out: set[Any] = set()
         self._cut_off: set[Any] = set()
+        loops = (each for each in reference.scenario.steps() if isinstance(each, f.Loop))
+        self._retry_loops = {loop.name for loop in loops if not loop.over}
 
     async def node(self, strand: Strand, node: f.Node) -> str:
-        fault = strand.caught or strand.handling
-        seen = script.sight(strand.state, fault.type if fault and node.error else None)
-        if (act := await self.tries(node, seen, strand.here, strand.line, fault)) is None:
-            return "done"
-        strand.state = dict(strand.state)
-        script.change(node, act, strand.state)
-        return act.outcome
+        fault, before = strand.caught or strand.handling, strand.state
+        seen = script.sight(before, fault.type if fault and node.error else None)
+        act = await self.tries(node, seen, strand.here, strand.line, fault)
+        port, strand.state = "done", dict(before)
+        if isinstance(act, script.Act):
+            script.change(node, act, strand.state)
+            port = act.outcome
+        elif act and act.address == strand.here and act.port == port:
+            strand.write(**act.written, log=before["log"] + act.logged)
+        if node.once:
+            written = {k: new for k, new in strand.state.items() if new != before[k] and k != "log"}
+            logged = strand.state["log"][len(before["log"]) :]
+            self._done[self._occasion(strand.here)] = Result(strand.here, port, written, logged)
+        return port
+
+    def _occasion(self, address: Address) -> Any:
+        undone = sum(self.undone[address[:length]] for length in range(len(address) + 1))
+        return _without_parts(address, ()), undone
 
     async def tries(
         self, node: f.Node, seen: Any, address: Address, line: Line, handling: Fault | None = None
-    ) -> script.Act | None:
-        """None if it was taken as done."""
+    ) -> script.Act | Result | None:
+        """If it was taken as done, what it came to before, if anything."""
         ways = [address[:length] for length in range(len(address) + 1)]
-        work = address, tuple(self.undone[way] for way in ways)
-        key = work, tuple(self.cleaned[way] for way in ways)
-        place = tuple(each[0] if isinstance(each, tuple) else each for each in address)
+        key = address, tuple((self.undone[way], self.cleaned[way]) for way in ways)
+        names = tuple(each[0] if isinstance(each, tuple) else each for each in address)
+        place, occasion = _without_parts(names, self._retry_loops), self._occasion(address)
         tries = 0
         while True:
-            line.check()
             if node.once:
-                if not await self._may_run(node, line, work, place):
-                    self._done.add(work)
-                    return None
-                self._cut_off.add(place)
-            act = await self._call(node, seen, key, line)
+                doubted = place in self._timed_out or place in self._cut_off
+                earlier = None if doubted else self._done.get(occasion)
+                if not await self._may_run(node, line, occasion, place):
+                    return earlier
+            line.check()
+            self._cut_off |= {place} if node.once else set()
+            try:
+                act = await self._call(node, seen, key, line)
+            except Stop:
+                if not (node.once and line.overdue):
+                    raise
+                self.saw("once, past an outer deadline")
+                act = script.Act("", 0, "hang", 0)
             self._cut_off.discard(place)
             if act.outcome not in ("hang", "raise"):
                 self.reference.expected.counted += node.counts is not None
-                self._done.add(work)
                 return act
             if act.outcome == "raise":
                 fault = handling if node.error == "raises" else Fault("ValueError", act.token)
@@ -90,15 +124,25 @@ class Calling:
             calls[at] = call._replace(ended=True)
         return act
 
-    async def _may_run(self, node: f.Node, line: Line, work: Any, place: Any) -> bool:
+    async def _may_run(self, node: f.Node, line: Line, occasion: Any, place: Any) -> bool:
         """Ask, if it may have had its effect. A call that was cut off is run again at once."""
-        decision = "again"
+        decision, doubted = "again", place in self._timed_out
         self.saw("once")
-        if place not in self._cut_off and (work in self._done or place in self._timed_out):
+        if not (doubted and line.overdue):
+            line.check()
+        if place not in self._cut_off and (doubted or occasion in self._done):
             self.saw("once, asking")
             delay, decision = self.reference.script.decision(node, self.time.now)
-            await self.time.pause(line, self.time.now + delay)
-        self._done.discard(work)
+            until = self.time.now + delay
+            try:
+                await self.time.pause(line, until)
+            except Stop:
+                if not (doubted and line.overdue):
+                    raise
+                outlasting = Line(line, self.time.now)
+                outlasting.stopped = False
+                await self.time.pause(outlasting, until)
+        self._done.pop(occasion, None)
         self._timed_out.discard(place)
         return decision == "again"
 

@@ -78,7 +78,9 @@ class Generator:
     def scenario(self) -> f.Scenario:
         flow = self.flow(Place(self.pick(1, 2, 2, 3, 3)))
         sequel = None
-        if "early" in f.ends([flow.body]) and self.chance(0.5):
+        splits = [step for step in f.walk([flow.body]) if isinstance(step, f.Split)]
+        in_branch = any("early" in f.ends(split.bodies()) for split in splits)
+        if "early" in f.ends([flow.body]) and not in_branch and self.chance(0.7):
             sequel = f.Flow("sequel", [f.Node(self.name("say")) for _ in "12"])
         return f.Scenario(
             self.seed, flow, self.coarse, self.pick([], [1], [1, 2], [1, 2], [1, 2, 3], [1, 2, 3]),

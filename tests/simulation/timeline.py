@@ -26,7 +26,8 @@ class Line:
     def __init__(self, parent: "Line | None", now: float, *, shielded: bool = False) -> None:
         self.parent, self.shielded, self.children = parent, shielded, []
         self.stopped = bool(parent and parent.stopped and not shielded)
-        self.expired = False
+        self.expired = self.overdue = False
+        """Overdue is stopped by nothing but a deadline inside the run."""
         self.timer: Timer | None = None
         self.touch(now)
         if parent:
@@ -122,22 +123,22 @@ class Timeline:
         if any(line.touched == self.now or line in busy for line in lines):
             self.unsure("a tie")
 
-    def stop(self, line: Line) -> None:
-        if not line.stopped:
-            line.stopped = True
+    def stop(self, line: Line, *, overdue: bool = False) -> None:
+        if not line.stopped or (line.overdue and not overdue):
+            line.stopped, line.overdue = True, overdue
             if line.timer and (resume := line.timer.action):
                 line.timer.action = None
                 resume()
             for child in line.children:
                 if not child.shielded:
-                    self.stop(child)
+                    self.stop(child, overdue=overdue)
 
     def limit(self, line: Line, deadline: float) -> Timer:
         def expire() -> None:
             if not line.stopped:
                 self.contest([line])
                 line.expired = True
-                self.stop(line)
+                self.stop(line, overdue=line.parent.parent is not None)
 
         if deadline <= self.now:
             expire()

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from simulation import flows as f
 from simulation.script import State
@@ -27,8 +27,23 @@ class Debt:
     """The scopes that it is owed to, and where each stood."""
     work: Strand | None = None
     """The undo body, once it has begun."""
-    start: State | None = None
+    first: State | None = None
+    """The state of its scope before the first step that was undone."""
     fault: Fault | None = None
+
+
+def _carried(old: Any, new: Any, now: Any, first: Any) -> Any:
+    if old in (new, now):
+        return now if old == new else new
+    if isinstance(new, list):
+        now, new = now.copy(), new.copy()
+        for item in old:
+            holder = new if item in new else now
+            if item in holder:
+                holder.remove(item)
+        return now + new
+    is_reset = new == now and new in (0, first)
+    return now + new - old if isinstance(new, int) and not is_reset else new
 
 
 class Undoing:
@@ -63,17 +78,14 @@ class Undoing:
         debts = [debt for debt in self.owed if strand in debt.points]
         self.owed = [debt for debt in self.owed if debt not in debts]
         self._doubt_order(debts)
-        fell, original = strand.state, error if isinstance(error, Fault) else None
+        original = error if isinstance(error, Fault) else None
         if debts:
             strand.back = debts[0].points[strand]
             self.reference.saw(f"undo after {type(error).__name__ if error else 'end'}".lower())
         for debt in debts[::-1]:
-            debt.start = debt.left
-            if self._shares(debt, strand):
-                untouched = (k for k in fell if debt.left[k] == strand.back.state[k] == fell[k])
-                debt.start = debt.left | {name: strand.state[name] for name in untouched}
+            debt.first = strand.back.state
             address = ("undo", (self._order.index(debt), 0), "body")
-            debt.work = Strand(strand, debt.step.undo, Cell(debt.start), address)
+            debt.work = Strand(strand, debt.step.undo, Cell(debt.left), address)
             debt.work.handling, debt.work.is_sealed, debt.work.is_isolated = original, True, True
             await self._pay(debt, line)
         for debt in debts[::-1]:
@@ -109,9 +121,8 @@ class Undoing:
         self.failed.discard(debt)
         self.reference.calling.undone[debt.address] += 1
         if self._shares(debt, scope := work.parent):
-            changes = {name: new for name, new in work.state.items() if new != debt.start[name]}
-            changes["log"] = scope.state["log"] + work.state["log"][len(debt.start["log"]) :]
-            scope.write(**changes)
+            sides = (debt.left, work.state, scope.state, debt.first)
+            scope.state = {name: _carried(*(side[name] for side in sides)) for name in debt.left}
 
     def _shares(self, debt: Debt, scope: Strand) -> bool:
         between = itertools.takewhile(lambda each: each is not scope, debt.strand.ancestry())

@@ -33,7 +33,9 @@ class _Effect:
         self.address = address = strand.address(step)
         first, undone = keys.as_first_entered(strand, address), keys.times_undone(strand, address)
         # It is the same effect in another attempt's phase, or after a deploy has moved the step.
-        occasion = first if _is_on_a_cycle(strand) else _place(strand, step, passes=True)
+        occasion = _place(strand, step, passes=True)
+        if _is_on_a_cycle(strand):
+            occasion = [frame for frame in first if frame.placement not in PHASES]
         self.done = f"done {keys.digest(strand, occasion, [sum(undone)])}"
         self.doubt = _DOUBT + keys.digest(strand, _place(strand, step, passes=False))
         versions = [plan.definition.model.migrations for plan in (strand.run.plan, step.plan)]
@@ -57,9 +59,8 @@ class _Effect:
                     raise
                 self._doubt(f"It may or may not have had its effect: {failure.type}.")
             except Stopped:
-                if not (strand.run.journal and wait.is_overdue(strand)):
+                if not (strand.run.journal and strand.overdue):
                     raise
-                self._doubt("Its time ran out, so it may or may not have had its effect.")
             except Conflict:
                 self._doubt("It has run, but a key that it read has changed since.")
             except Refusal:
@@ -84,6 +85,8 @@ class _Effect:
             return None
         port, changes = done[1:] if done and not doubt and done[0] == self.setting else (None, [])
         why = doubt[0] if doubt else "It has run before, in work that is now being redone."
+        if doubt and strand.overdue:
+            why = "Its time ran out, so it may or may not have had its effect."
         if strand.run.journal is None:
             raise Refusal(f"it has once=True. {why} An engine with no journal cannot ask about it.")
         if changes:

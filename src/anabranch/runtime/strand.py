@@ -83,6 +83,8 @@ class Strand:
     shielded = False
     stopped = False
     expired = False
+    overdue = False
+    """It was stopped only by a deadline that the run may recover from."""
     deadline: float | None = None
     woken = False
     task: asyncio.Task[Any] | None = None
@@ -373,15 +375,13 @@ class Strand:
         if self.stopped:
             raise Stopped if self.run.crashed is None else Crashed
 
-    def interrupt(self, *, shielded: bool = False) -> None:
+    def interrupt(self, *, shielded: bool = False, overdue: bool = False) -> None:
         """Stop it and all below it. Parked strands wake, to close their waits and clean up."""
         for each in self.family(shielded=shielded):
-            if not each.stopped:
-                each.stopped = True
+            if not each.stopped or (each.overdue and not overdue):
+                each.stopped, each.overdue = True, overdue
                 each.poke()
                 each._rouse()
-            elif self.parent is None:
-                each._rouse()  # it may have outlasted its own deadline, to get an answer
         self.wake()
 
     def poke(self) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from itertools import takewhile
 from typing import Any
 
 from anabranch.contracts.store import StoredWait
@@ -63,7 +62,7 @@ async def answered(
     """
 
     def is_off() -> bool:
-        return strand.stopped and not (insists and is_overdue(strand))
+        return strand.stopped and not (insists and strand.overdue)
 
     run, journal = strand.run, strand.run.journal
     assert journal is not None
@@ -88,19 +87,6 @@ async def answered(
     if is_off():
         strand.check()
     return id if id in run.answers else None
-
-
-def is_overdue(strand: Strand) -> bool:
-    """Whether it was stopped by a deadline that the run may yet recover from."""
-    for each in strand.ancestry():
-        if each.expired and each.parent is not None:
-            outer = takewhile(lambda above: not above.shielded, each.ancestry())
-            return strand.run.crashed is None and not any(
-                above.stopped and above.parent is None for above in outer
-            )
-        if each.shielded:
-            break
-    return False
 
 
 def use(strand: Strand, id: str) -> Wire:

@@ -85,7 +85,7 @@ def limit(strand: Strand, deadline: float) -> None:
         # Stopping it again would wake it again, and its clean-up could never park.
         if not strand.stopped:
             strand.expired = True
-            strand.interrupt()
+            strand.interrupt(overdue=strand.parent is not None)
 
     strand.deadline = deadline
     if deadline <= strand.run.now():
