@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: setup demo test soak breaks lint bench
+.PHONY: setup demo test soak breaks lint bench costs
 
 setup: .venv/.dev
 
@@ -26,6 +26,9 @@ lint: .venv/.dev
 
 bench: .venv-bench/.peers
 	.venv-bench/bin/python benchmarks/compare.py $(ONLY)
+
+costs: .venv/.dev
+	$(BIN)/python benchmarks/costs.py $(ONLY)
 
 .venv/.examples .venv/.dev: .venv/.%: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

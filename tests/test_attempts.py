@@ -267,3 +267,16 @@ async def test_the_same_input_joins_though_a_default_differs_each_time(durable):
     for other in ({"text": "ho"}, {"text": "hi", "serial": uuid4()}):
         with pytest.raises(UsageError, match="another input"):
             await durable.run(flow, other, id="r")
+
+
+async def test_a_start_that_comes_while_its_run_is_failing_joins_it(durable):
+    again = []
+
+    async def boom(box):
+        if not again:
+            again.append(asyncio.create_task(durable.run(flow, Box(), id="r", check=False)))
+        raise OSError
+
+    flow = Flow("f", Box, boom)
+    await durable.run(flow, Box(), id="r", check=False)
+    assert (await again[0]).attempt == 1

@@ -100,7 +100,7 @@ BREAKS = [
     ),
     Break(
         "undos run first to last", "runtime/undo.py",
-        "sorted(strand.books().owed.items(), reverse=True)", "sorted(strand.books().owed.items())",
+        "strand.books().owed, reverse=True)", "strand.books().owed)",
     ),
     Break(
         "a snapshot loses what is to be undone", "runtime/tree.py",
@@ -108,7 +108,7 @@ BREAKS = [
     ),
     Break(
         "a crash repeats a once node unasked", "runtime/once.py",
-        'root.count(self.doubt, "It was cut off, so it may or may not have had its effect.")',
+        'self._doubt("It was cut off, so it may or may not have had its effect.")',
         "pass",
     ),
     Break(

@@ -281,7 +281,8 @@ class Process:
         self.loop.call_late(lambda: pause.done() or pause.set_result(None))
         await pause
         match plan:
-            case ("start",) if not stored or stored.status not in ENDS:
+            case ("start",):
+                stored = self.engine.store.run(RUN)  # had it ended, this would be a new attempt
                 if not stored or stored.status == "running":
                     await self._start()
                     world.acknowledged.append(plan)

@@ -69,9 +69,12 @@ class Durable:
         self.archive.add(flow)
         while True:
             if request.given_id:
+                was_going = id in self.live
                 await self.stored(id)
                 if run := self.store.run(id):
                     request.must_repeat(run.flow, self.archive.input(id))
+                    if was_going and run.status in ENDS:  # a repeated request asks for no retry
+                        return DurableRun(self, id, None)
                     return await self.resume(run, request.timeout, awaited=not stored)
                 if id in self.live:  # another caller has started it while we waited
                     continue
