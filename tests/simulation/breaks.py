@@ -66,8 +66,11 @@ BREAKS = [
         '        strand.remember("sleep", run.now() + step.placement.seconds)',
     ),
     Break(
-        "a race's winner is not stored", "runtime/split.py",
-        "self.strand.note(_VERDICT + meeting.key, list(verdict))", "pass",
+        "a resume decides a race anew", "runtime/split.py",
+        "        self._fork(step, None)\n",
+        "        self.verdicts, self.losers = {}, {}\n"
+        "        self._fork(step, None)\n"
+        "        return\n",
     ),
     Break(
         "a merge follows who finished first", "state/merge.py",
