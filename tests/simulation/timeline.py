@@ -65,6 +65,7 @@ class Timeline:
         self.doubt: tuple[float, str] | None = None
         self._timers: list[tuple[float, int, Timer]] = []
         self._ready: deque[Coroutine[Any, Any, None]] = deque()
+        self._begun: set[Coroutine[Any, Any, None]] = set()
         self._order = itertools.count()
 
     def unsure(self, why: str) -> None:
@@ -72,6 +73,7 @@ class Timeline:
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._ready.append(work)
+        self._begun.add(work)
 
     def run(self) -> None:
         too_long = False
@@ -89,6 +91,8 @@ class Timeline:
                 if action := timer.action:
                     self.now, timer.action = when, None
                     action()
+        for work in self._begun:  # what waits for ever is not left to the garbage collector
+            work.close()
         if too_long:
             raise TooLong
 
