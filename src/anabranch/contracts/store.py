@@ -93,7 +93,8 @@ class Recipient(Protocol):
     def deliver(self, cancelled: bool, answers: dict[str, Wire]) -> None:
         """What is in the inbox. It may come more than once."""
 
-    def committed(self) -> None: ...
+    def committed(self, length: int) -> None:
+        """That many records are stored."""
 
     def crash(self, error: BaseException) -> None:
         """A write has failed, and none will be accepted any more."""

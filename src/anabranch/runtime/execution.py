@@ -73,13 +73,12 @@ class Execution:
             self.next_snapshot = snapshot.EVERY
         journal.attach(self)
 
-    def committed(self) -> None:
+    def committed(self, length: int) -> None:
         self.host.breath = monotonic() + _SLICE  # the loop has just had its turn
         self.host.announce(self.id)
-        journal, store = self.journal, self.host.store
-        if journal and store and journal.stored >= self.next_snapshot and self.status not in ENDS:
+        if length >= self.next_snapshot and self.status not in ENDS and (store := self.host.store):
             with suppress(StoreError):  # the next write finds that out
-                self.next_snapshot = snapshot.take(store, self.id, journal.stored)
+                self.next_snapshot = snapshot.take(store, self.id, length)
 
     def restore(self, restored: snapshot.Restored) -> None:
         replay, self.next_snapshot = restored

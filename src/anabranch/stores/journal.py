@@ -255,7 +255,7 @@ class SqliteJournal:
             if self._released:
                 self._store.forget(self)
             if self._recipient is not None:
-                self._recipient.committed()
+                self._recipient.committed(self.stored)
         if self._deciding:
             for each in self._deciding:
                 if not each.outcome.done():

@@ -143,8 +143,8 @@ class _TrappedJournal:
             return [(trap, done) for trap in traps if done.target in trap.targets]
         return []
 
-    def committed(self) -> None:
-        self._run.committed()
+    def committed(self, length: int) -> None:
+        self._run.committed(length)
         while self._ahead and self._ahead[0][0] <= self._journal.stored:
             self._visit(self._ahead.pop(0)[1])
 
