@@ -121,9 +121,7 @@ class Generator:
             step = self.leaf(place)
         if self.chance(self.failing / 2) and not isinstance(step, f.Sleep):
             step.routes["failed"] = [self.witness(place)]
-        # Undoing such a split gives new keys to the steps after it too, which it should not.
-        untidy = isinstance(step, f.Split) and step.leaves_branches
-        if place.undoable and not untidy and self.chance(self.undoing):
+        if place.undoable and self.chance(self.undoing):
             step.undo = self.cleanup(replace(place, undoing=True))
         return step
 

@@ -110,8 +110,6 @@ class Reference:
         self._cancels.append(self.time.now)  # an outage may have put it off
         if self.live:
             self.time.contest([self.line])
-            if self.line.expired:  # the engine does not store that the deadline came first
-                self.time.unsure("a cancellation after the run's deadline")
             self.cancelled = True
             self.time.stop(self.line)
 

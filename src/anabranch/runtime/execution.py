@@ -140,9 +140,10 @@ class Execution:
     def _fall(self, failure: Failure | None) -> None:
         """End without having reached a terminal."""
         root, self.error = self.root, failure
-        if root.expired and failure is None:
+        expired = root.facts.get("expired") == self.attempt
+        if expired and failure is None:
             self.error = root.fail(TimeoutError(f"the run took over {root.facts['timeout']:g} s"))
-        self._move("timed_out" if root.expired else "cancelled" if self.cancelled else "failed")
+        self._move("timed_out" if expired else "cancelled" if self.cancelled else "failed")
 
     async def _park(self) -> bool:
         """Wait until there is something to do. False if the run has left memory instead."""

@@ -67,4 +67,8 @@ def times_undone(strand: Strand, address: Address) -> list[int]:
     address = as_first_entered(strand, address)
     ways = ((*address[:at], Frame(*frame[:2])) for at, frame in enumerate(address))
     counts = [tally.get(f"undone {digest(strand, way)}", 0) for way in ways]
+    for at, frame in enumerate(address):
+        # The steps after a gather can run below its split, and are no part of what it undoes.
+        if str(frame.part).startswith(f"{frame.placement}:gather#"):
+            counts[at] = 0
     return counts if any(counts) else []

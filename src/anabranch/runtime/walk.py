@@ -85,6 +85,8 @@ def limit(strand: Strand, deadline: float) -> None:
         # Stopping it again would wake it again, and its clean-up could never park.
         if not strand.stopped:
             strand.expired = True
+            if strand.parent is None:  # a resume cannot tell whether a cancellation came first
+                strand.establish("expired", strand.run.attempt)
             strand.interrupt(overdue=strand.parent is not None)
 
     strand.deadline = deadline
