@@ -1,6 +1,8 @@
 """Opening, closing and calling an engine."""
 
 import asyncio
+import subprocess
+import sys
 
 import pytest
 from support import Box, say, until
@@ -34,3 +36,15 @@ async def test_with_no_journal_a_run_that_is_given_up_cleans_up(by):
             await asyncio.wait([running])
     assert effects == ["hang", "clean"]
     assert running.cancelled() if by == "the caller" else (await running).status == "cancelled"
+
+
+def test_a_forked_process_makes_ids_of_its_own():
+    code = """if True:
+        import os
+        from anabranch.engine.runner import run_id
+        run_id(None)
+        child = os.fork()
+        os.write(1, " ".join([*(run_id(None) for _ in range(50)), ""]).encode())
+        child and os.waitpid(child, 0)
+    """
+    assert len(set(subprocess.check_output([sys.executable, "-c", code]).split())) == 100

@@ -108,3 +108,19 @@ async def test_a_race_is_not_run_again_by_a_gather_that_fed_it(engine):
     wiring.gather("race", "z", join="first")
     run = await engine.run(wiring.flow("a", "b", "c"), Box())
     assert (wiring.effects, run.state.log) == (["a", "c", "z"], ["c", "z"])
+
+
+async def test_undoing_a_split_leaves_the_keys_of_the_steps_after_it(engine):
+    world = World("pay")
+    split = Split({"a": say("a"), "b": say("b")}, join="first", losers="finish").undo(say("undo"))
+    step = Try([split, world.do("pay")], retry=Retry(tries=2, backoff=0))
+    await engine.run(Flow("f", Box, step), Box(), check=False)
+    assert (len(world.keys["pay"]), len(set(world.keys["pay"]))) == (2, 1)
+
+
+async def test_a_run_that_timed_out_stays_so_if_it_is_cancelled_in_its_clean_up(durable, clock):
+    run = await durable.run(Flow("f", Box, Try(Wait("a"), finally_=Wait("b"))), Box(), timeout=5)
+    clock.advance(6)
+    await durable.resume(run.id)
+    await durable.cancel(run.id)
+    assert (await durable.signal(run.id, "b", check=False)).status == "timed_out"

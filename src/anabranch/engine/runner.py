@@ -24,12 +24,30 @@ CANCEL_PATIENCE = 2.0
 """Seconds that `cancel` waits for a run that is being worked on to clean up and end."""
 
 _MAX_ID = 200
+_BATCH = 32
+_spare_ids: dict[int, list[str]] = {}
+"""By their second, so that a process which is restored from an image twice makes new ones."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_spare_ids.clear)
+
+
+def _fresh_id() -> str:
+    """They are made in batches, since a system call is a tenth of a short run."""
+    second = int(time.time())
+    try:
+        return _spare_ids[second].pop()
+    except LookupError:
+        # Ids that grow with time keep a store's index compact.
+        start, noise = f"{second:08x}", os.urandom(6 * _BATCH).hex()
+        id, *spare = [start + noise[at : at + 12] for at in range(0, len(noise), 12)]
+        _spare_ids.clear()
+        _spare_ids[second] = spare
+        return id
 
 
 def run_id(given: str | None) -> str:
     if given is None:
-        # Ids that grow with time keep a store's index compact.
-        return (int(time.time()).to_bytes(4) + os.urandom(6)).hex()
+        return _fresh_id()
     if not (isinstance(given, str) and 0 < len(given) <= _MAX_ID and given.isprintable()):
         raise UsageError(
             f"A run's id must be 1 to {_MAX_ID} printable characters, not {given!r:.60}."
@@ -55,7 +73,8 @@ class Request:
         if not isinstance(flow, Flow):
             raise UsageError(f"Expected a Flow to run, got {flow!r:.60}.")
         self.flow, self._input, self.given_id = flow, state, id is not None
-        self.id, self.timeout = run_id(id), None if timeout is None else seconds(timeout)
+        self.id = _fresh_id() if id is None else run_id(id)
+        self.timeout = None if timeout is None else seconds(timeout)
         if timeout is not None and not is_duration(self.timeout):
             raise UsageError(f"timeout must be more than zero seconds, not {timeout!r}.")
         try:

@@ -34,7 +34,7 @@ async def run_flow(strand: Strand, plan: Plan) -> Terminal:
     else:
         plain = plan.pre is None and not plan.undoes
         exit = await (walk(strand) if plain else _with_pre(strand, plan))
-    terminal = _deciding(strand, exit)
+    terminal: Terminal = _deciding(strand, exit) if strand.facts else exit.placement
     if terminal.start is not None:
         _hand_off(strand, terminal, plan.definition.starts[terminal.start])
     return terminal
