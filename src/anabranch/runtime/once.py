@@ -86,7 +86,7 @@ class _Effect:
         port, changes = done[1:] if done and not doubt and done[0] == self.setting else (None, [])
         why = doubt[0] if doubt else "It has run before, in work that is now being redone."
         if doubt and strand.overdue:
-            why = "Its time ran out, so it may or may not have had its effect."
+            self._doubt(why := "Its time ran out, so it may or may not have had its effect.")
         if strand.run.journal is None:
             raise Refusal(f"it has once=True. {why} An engine with no journal cannot ask about it.")
         if changes:
