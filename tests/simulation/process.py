@@ -292,7 +292,8 @@ class Process:
                 world.attempt = attempt + 1
                 await self.engine.resume(RUN, block=False)
                 world.acknowledged.append(plan)
-            case "answer", id, attempt if stored.attempt == attempt:
+            # A new attempt opens the same wait again, so an answer that is late must not be sent.
+            case "answer", id, attempt if stored.attempt == attempt == world.attempt:
                 if isinstance(value := world.answers[plan], tuple):
                     value, key = value
                     world.spent.pop(key if value == "again" else None, None)
