@@ -1,6 +1,8 @@
 """What many tests share."""
 
 import asyncio
+import sqlite3
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 from anabranch import node
@@ -55,3 +57,14 @@ async def until(condition, patience=20):
     async with asyncio.timeout(patience):
         while not condition():
             await asyncio.sleep(0.001)
+
+
+@contextmanager
+def jammed(store, *, after):
+    """Meanwhile the store refuses every journal row after that many."""
+    full = f"(SELECT count(*) FROM journal) >= {after}"
+    jam = f"BEFORE INSERT ON journal WHEN {full} BEGIN SELECT raise(ABORT, 'jam'); END"
+    with closing(sqlite3.connect(store)) as db:
+        db.execute(f"CREATE TRIGGER jam {jam}")
+        yield
+        db.execute("DROP TRIGGER jam")

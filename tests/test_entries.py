@@ -4,12 +4,12 @@ import asyncio
 import os
 import random
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 
 import pytest
-from support import Box, say, until
+from support import Box, jammed, say, until
 
 from anabranch import (
     Blob,
@@ -87,13 +87,8 @@ async def test_a_write_and_its_step_are_stored_together(store, commits):
 
     flow = Flow("f", Box, [bump, Scatter("items", double, into="out")])
     async with Engine(store) as engine:
-        with closing(sqlite3.connect(store)) as db:
-            full = f"(SELECT count(*) FROM journal) >= {commits}"
-            jam = f"BEFORE INSERT ON journal WHEN {full} BEGIN SELECT raise(ABORT, 'jam'); END"
-            db.execute(f"CREATE TRIGGER jam {jam}")
-            with pytest.raises(StoreError):
-                await engine.run(flow, Box(items=[3]), id="r")
-            db.execute("DROP TRIGGER jam")
+        with jammed(store, after=commits), pytest.raises(StoreError):
+            await engine.run(flow, Box(items=[3]), id="r")
         run = await engine.run(flow, Box(items=[3]), id="r")
         assert (run.state.n, run.state.out, await engine.get_kv("n")) == (1, [6], {"n": 11})
 

@@ -1,12 +1,10 @@
 """A terminal that starts another flow."""
 
-import sqlite3
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
 import pytest
-from support import Box, say, until
+from support import Box, jammed, say, until
 
 from anabranch import End, Engine, Flow, FlowError, Scatter, Split, StoreError, Try, Wait, node
 
@@ -40,13 +38,8 @@ async def test_it_starts_exactly_once_whichever_commit_fails(store, commits):
     effects = []
     flow = Flow("first", Box, [say("a"), End(start=Flow("second", Box, say("b", effects)))])
     async with Engine(store) as engine:
-        with closing(sqlite3.connect(store)) as db:
-            full = f"(SELECT count(*) FROM journal) >= {commits}"
-            jam = f"BEFORE INSERT ON journal WHEN {full} BEGIN SELECT raise(ABORT, 'jam'); END"
-            db.execute(f"CREATE TRIGGER jam {jam}")
-            with pytest.raises(StoreError):
-                await engine.resume((await engine.run(flow, Box(), id="r")).next)
-            db.execute("DROP TRIGGER jam")
+        with jammed(store, after=commits), pytest.raises(StoreError):
+            await engine.resume((await engine.run(flow, Box(), id="r")).next)
     async with Engine(store) as engine:
         await engine.resume((await engine.run(flow, Box(), id="r")).next)
         assert [(run.flow, run.status) for run in await engine.runs()] == [

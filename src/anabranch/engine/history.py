@@ -14,6 +14,7 @@ from anabranch.model.errors import UsageError, suggest
 from anabranch.runtime import records
 from anabranch.runtime.replay import Replay
 from anabranch.runtime.strand import Strand
+from anabranch.runtime.undo import UNDOING
 from anabranch.state.changes import rebase
 from anabranch.state.codec import Codec
 
@@ -101,7 +102,7 @@ def _start_afresh(strand: Strand) -> None:
     strand.notes = notes = {
         key: note
         for key, note in strand.notes.items()
-        if type(key) is not tuple and key != "undoing" and not str(key).startswith("ending ")
+        if type(key) is not tuple and key != UNDOING and not str(key).startswith("ending ")
     }
     if "ending" in notes:
         notes["ending"] = [0, *notes["ending"][1:]]

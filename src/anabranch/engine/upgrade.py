@@ -22,7 +22,7 @@ from anabranch.runtime.ledger import Debt, Ledger, Point
 from anabranch.runtime.rounds import shorten
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import BEGUN, Strand
-from anabranch.runtime.undo import WHOLE
+from anabranch.runtime.undo import UNDOING, WHOLE
 from anabranch.state.changes import ABSENT, apply, at, diff
 from anabranch.state.wire import Wire, same
 from anabranch.state.working import State
@@ -179,7 +179,7 @@ class Upgrade:
 
     def _fit_ledger(self, strand: Strand, ledger: Ledger, place: _Place) -> dict[Any, _Place]:
         """Returns the place of each undo."""
-        if ledger.point and (ledger.owed or "undoing" in strand.notes):
+        if ledger.point and (ledger.owed or UNDOING in strand.notes):
             back = self._step(ledger.point.placement, place.version, "would go back to")
             if back and back.graph is not place.graphs[0]:
                 self._refuse(f"it would go back to {back.id!r}, which has moved")
@@ -339,7 +339,7 @@ def _fatal_change(old: dict[str, Any], new: g.Placement, migrates: bool) -> str 
 
 
 def _is_ending(key: object) -> bool:
-    return isinstance(key, str) and key.startswith(("ending", "undoing"))
+    return isinstance(key, str) and key.startswith(("ending", UNDOING))
 
 
 def _endings(strand: Strand) -> Iterator[str]:

@@ -16,8 +16,6 @@ from anabranch.state.codec import Codec
 from anabranch.state.wire import Wire
 from anabranch.state.working import State
 
-_NO_EXECUTION: Any = None
-
 
 class Replay:
     """`history` goes back only as far as the snapshot that it may have started from."""
@@ -70,7 +68,7 @@ class Replay:
             state = self._current(above.state) if placement in PHASES else above.state
         else:
             state = State(self._codec, apply(above and self._current(above.state).wire, changes))
-        strand = self.strands[number] = Strand(_NO_EXECUTION, state)
+        strand = self.strands[number] = Strand(tree.NO_EXECUTION, state)
         strand.number, strand.origin = number, state.wire
         strand.opened = strand.moved = time
         strand.forked = changes is not None and all(change[1] for change in changes)

@@ -16,7 +16,8 @@ from anabranch.state.working import State
 
 _PLAIN = ("number", "again", "shielded", "forked", "opened", "moved", "position", "port")
 _EARLIER = ("origin", "mark", "pin")
-_NO_EXECUTION: Any = None
+NO_EXECUTION: Any = None
+"""What a strand that is only being read has for its run."""
 
 
 def dump(root: Strand) -> Wire:
@@ -69,7 +70,7 @@ def load(dumped: Wire, codec: Codec) -> dict[int, Strand]:
             state.swapped = frozenset(map(tuple, fields["swapped"])) or None
         else:
             state = parent.state
-        strand = strands[fields["number"]] = Strand(_NO_EXECUTION, state)
+        strand = strands[fields["number"]] = Strand(NO_EXECUTION, state)
         for name in (*_PLAIN, "visits", "facts", "tally"):
             setattr(strand, name, fields[name])
         for name in fields.keys() & _EARLIER:

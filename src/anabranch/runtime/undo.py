@@ -18,7 +18,10 @@ from anabranch.state.working import State
 WHOLE = {"": ""}
 """The mapping by which an embedded flow gets all of the state, or gives it all back."""
 
-_ENDING, _FAILURE = "undoing", "undo failed"
+UNDOING = "undoing"
+"""The note of how a scope's work ended, once its undoing has begun."""
+
+_FAILURE = "undo failed"
 
 
 def owe(strand: Strand, step: Step[Any], address: Address) -> None:
@@ -52,7 +55,7 @@ async def scope(
     run, strand.guarded, strand.woken = strand.run, True, False
     if strand.parent is None and run.attempt > 1:
         await _make_amends(strand)
-    if (ending := strand.notes.get(_ENDING)) is not None and ending[0] != run.attempt:
+    if (ending := strand.notes.get(UNDOING)) is not None and ending[0] != run.attempt:
         steps = strand.step.plan.steps
         strand.log(records.BACK, run.attempt)
         go_back(strand, run.attempt)
@@ -69,7 +72,7 @@ async def scope(
         if not any(each.ledger and each.ledger.owed for each in strand.family(shielded=False)):
             return end_as(exit, failure)
         ending = [run.attempt, exit and exit.id, failure and strand.keep(failure)]
-        strand.note(_ENDING, ending)
+        strand.note(UNDOING, ending)
         collect(strand)
         strand.log(records.COLLECT)
     original = ending[2] and strand.revive(ending[2])
@@ -101,7 +104,7 @@ async def _make_amends(root: Strand) -> None:
             if not root.noted_for_attempt(f"amended {debt.number}"):
                 assert debt.failure is not None
                 original = debt.failure.cause  # which may be one from inside the undo
-                if ending := holder.notes.get(_ENDING):
+                if ending := holder.notes.get(UNDOING):
                     original = ending[2] and holder.revive(ending[2])
                 await _pay(holder, debt, original, root)
                 root.note_for_attempt(f"amended {debt.number}", True)
@@ -131,7 +134,7 @@ async def _pay(holder: Strand, debt: Debt, original: Failure | None, judge: Stra
     if holder.find(debt.number, UNDO) is None:
         start = State(run.codec, debt.state())
     child = holder.child(debt.number, start, UNDO, shielded=True)
-    child.enter(plan_of(run.plan, debt).steps[debt.placement].bodies["undo"])
+    child.enter(_plan_of(run.plan, debt).steps[debt.placement].bodies["undo"])
     child.handling, child.guarded = original, True
     failure = None
     try:
@@ -153,7 +156,7 @@ async def _pay(holder: Strand, debt: Debt, original: Failure | None, judge: Stra
         keys.count_undone(holder, debt.address)
 
 
-def plan_of(plan: Plan, debt: Debt) -> Plan:
+def _plan_of(plan: Plan, debt: Debt) -> Plan:
     for name in debt.flows:
         plan = plan.flows[name]
     return plan
