@@ -1,0 +1,1 @@
+"""The built-in nodes. They use nothing that a user's own cannot."""
