@@ -11,9 +11,6 @@ from anabranch.cli.exits import BAD_USAGE, FAILED, OK
 from anabranch.cli.output import Streams, counted
 from anabranch.cli.session import Session
 from anabranch.cli.stopping import until_stopped
-from anabranch.formats.diagram import Diagram
-from anabranch.formats.dot import to_dot
-from anabranch.formats.mermaid import to_mermaid
 from anabranch.model.errors import FlowError
 from anabranch.model.lifecycle import UNFINISHED
 
@@ -74,14 +71,3 @@ def _reasons(refused: dict[str, list[str]]) -> Iterator[str]:
         more = f" and {len(ids) - _MOST_IDS:,} more (--json lists all)" if ids[_MOST_IDS:] else ""
         yield from ("", f"{', '.join(ids[:_MOST_IDS])}{more}:")
         yield from (f"  {reason}" for reason in same)
-
-
-def graph(args: Namespace, streams: Streams) -> int:
-    """Draw a flow in Mermaid or DOT."""
-    flow = App(args.app).find(args.flow)
-    text = (to_dot if args.format == "dot" else to_mermaid)(Diagram(flow.definition))
-    if args.json:
-        streams.out.write_json({"flow": flow.name, "format": args.format, "diagram": text})
-    else:
-        streams.out.write(text)
-    return OK

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
-from anabranch.cli import flows, looking, recovery, running, upkeep
+from anabranch.cli import flows, graph, looking, recovery, running, upkeep
 from anabranch.model.lifecycle import ENDS, Status
 
 _FLOW = "file.py[:name], module[:name], or the name of a flow in the app"
@@ -60,8 +60,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     command(looking.history, id="the run")
     check = command(flows.check, flow=_FLOW)
     check.add_argument("--runs", action="store_true", help="also try it on its unfinished runs")
-    graph = command(flows.graph, flow=_FLOW)
-    graph.add_argument("--format", choices=("mermaid", "dot"), default="mermaid")
+    draw = command(graph.graph, flow=_FLOW)
+    draw.add_argument("--format", choices=("mermaid", "dot"), default="mermaid")
     command(upkeep.export, id="the run", file="a file that does not exist yet")
     command(upkeep.import_, file="what export wrote")
     prune = command(upkeep.prune)
