@@ -290,6 +290,7 @@ class Upgrade:
 
 
 def _at(wire: Wire, path: str) -> Wire:
+    path = path.removesuffix("?")
     return at(wire, path.split(".") if path else ())
 
 

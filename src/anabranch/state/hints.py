@@ -141,6 +141,7 @@ def _union(hints: list[Any]) -> Any:
 
 def hint_at(hint: Any, path: str, *, writing: bool = False) -> Any:
     """The type at a dotted path. Raises LookupError, with advice, if there is no such path."""
+    path = path if writing else path.removesuffix("?")
     for part in path.split(".") if path else ():
         found = [each for option in options(hint) for each in _inside(option, part, writing)]
         if not found or not part:

@@ -1,5 +1,6 @@
 """Dotted paths into a state. The empty path is the state itself."""
 
+from contextlib import suppress
 from typing import Any
 
 from anabranch.model.errors import Refusal, suggest
@@ -16,12 +17,22 @@ def _key(holder: Any, part: str) -> Any:
 
 
 def read(state: Any, path: str) -> Any:
+    """A path that ends in "?" gives None where it leads nowhere."""
+    if path[-1:] != "?":
+        return _read(state, path)
+    for spelling in (path, path[:-1]):  # a key may end in "?" too
+        with suppress(PathError):
+            return _read(state, spelling, advises=False)
+    return None
+
+
+def _read(state: Any, path: str, advises: bool = True) -> Any:
     for part in path.split(".") if path else ():
         try:
-            indexed = isinstance(state, dict) or part.isdecimal()
+            indexed = isinstance(state, (dict, list, str)) or part.isdecimal()
             state = state[_key(state, part)] if indexed else getattr(state, part)
         except (LookupError, AttributeError, TypeError):
-            advice = suggest(part, state) if isinstance(state, dict) and state else ""
+            advice = suggest(part, state) if advises and isinstance(state, dict) and state else ""
             what = "None" if state is None else f"the {type(state).__name__}"
             raise PathError(
                 f"cannot read {path!r}: {what} has no {part!r}. {advice}".strip()
@@ -31,6 +42,8 @@ def read(state: Any, path: str) -> Any:
 
 def read_list(state: Any, path: str) -> list[Any] | tuple[Any, ...]:
     items = read(state, path)
+    if items is None and path.endswith("?"):
+        return ()
     if not isinstance(items, list | tuple):
         raise PathError(f"{path!r} must be a list or a tuple, but is {type(items).__name__}.")
     return items
@@ -44,7 +57,7 @@ def write(state: Any, path: str, value: Any) -> None:
         if isinstance(holder, dict):
             holder = holder.setdefault(_key(holder, part), {})
         else:
-            holder = read(holder, part)
+            holder = _read(holder, part)
     if shape := shape_of(type(holder)):
         shape.write(holder, last, value)
         return
