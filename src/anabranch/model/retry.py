@@ -33,6 +33,9 @@ class Retry:
     The first pause is `delay`. Later ones stay the same, grow by `delay`, double, or are drawn
     between `delay` and three times the previous one, and never pass `max_delay`. A number
     given as `backoff` is a constant pause.
+
+    An exception with a `retry_after` sets the pause itself, up to `max_delay`. One whose
+    `retryable` is False is never retried.
     """
 
     tries: int
@@ -62,8 +65,10 @@ class Retry:
             max_delay=seconds(max_delay),
         )
 
-    def pause(self, failed: int, previous: float) -> float:
+    def pause(self, failed: int, previous: float, asked: float | None = None) -> float:
         """Seconds to wait after `failed` tries, the last pause having been `previous`."""
+        if asked is not None:
+            return float(min(asked, self.max_delay))
         match self.backoff:
             case "constant":
                 pause = self.delay

@@ -99,7 +99,7 @@ def schedule_retry(strand: Strand, retry: Retry | None, failure: Failure) -> boo
     failed, _, previous, *_ = strand.noted_for_attempt("retry") or (0, 0, 0)
     if failed + 1 >= retry.tries:
         return False
-    pause = retry.pause(failed + 1, previous)
+    pause = retry.pause(failed + 1, previous, failure.retry_after)
     cause = strand.run.codec.encode([failure.type, failure.message])
     strand.note_for_attempt("retry", [failed + 1, strand.run.now() + pause, pause, *cause])
     return True

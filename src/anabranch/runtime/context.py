@@ -1,5 +1,6 @@
 """What user code may know about where it runs."""
 
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -15,6 +16,8 @@ from anabranch.state.secret import mask
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
+
+    from anabranch.runtime.host import Factory, T
 
     Deps = TypeVar("Deps", default=Any, covariant=True)
 else:
@@ -65,6 +68,19 @@ class Context(Generic[Deps]):
     def key(self) -> str:
         """An idempotency key: the same for every try at this address, in any process."""
         return keys.idempotency_key(self._strand, self.address)
+
+    @property
+    def tries(self) -> int:
+        """The number of this try, from 1, under the innermost `Retry`."""
+        for strand in self._strand.ancestry():
+            step = getattr(strand, "step", None)  # the strand of a scatter's function has none
+            if getattr(step.placement if step else strand.holder(), "retry", None):
+                return int((strand.noted_for_attempt("retry") or [0])[0]) + 1
+        return 1
+
+    def shared(self, factory: "Factory[T]") -> "Awaitable[T]":
+        """The value of `async with factory()`, entered once for the engine and closed with it."""
+        return self._strand.run.host.shared(factory)
 
     def kv(self, namespace: str) -> Entries:
         """A mapping that outlives the run. What a step writes commits with the step.

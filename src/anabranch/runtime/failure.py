@@ -4,12 +4,13 @@ import builtins
 import os
 import traceback as tracebacks
 from collections.abc import Iterable
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, cast
 
 from anabranch.model.address import Address, Frame
 from anabranch.model.errors import Refusal
-from anabranch.model.retry import Retry, class_name
+from anabranch.model.retry import Retry, class_name, seconds
 from anabranch.state.codec import Codec
 from anabranch.state.masking import masked
 from anabranch.state.secret import learn_environment, mask
@@ -45,6 +46,8 @@ class Failure(Exception):
 
     is_inconclusive = False
     """Whether a request may have got through, though no reply did. It is not stored."""
+    retry_after: float | None = None
+    """The pause that the exception asked for. Only the back-off that follows from it is stored."""
 
     def __init__(
         self,
@@ -71,8 +74,10 @@ class Failure(Exception):
             message = str(error)
         except Exception:
             message = "(its __str__ failed)"
-        kinds = map(class_name, type(error).__mro__[:-1])
-        failure = cls(type(error).__name__, message, address, kinds, None)
+        retryable, retry_after = _advice(error)
+        classes = type(error).__mro__[:-1] + (() if retryable else (Refusal,))
+        failure = cls(type(error).__name__, message, address, map(class_name, classes), None)
+        failure.retry_after = retry_after
         failure.__cause__ = error.with_traceback(_theirs(error.__traceback__))
         failure.is_inconclusive = _is_inconclusive(error)
         failure._hide_secrets()
@@ -161,6 +166,16 @@ class Failure(Exception):
     def __str__(self) -> str:
         what = f"{self.type}: {self.message}" if self.message else self.type
         return f"{what} (at {self.address})" if self.address else what
+
+
+def _advice(error: BaseException) -> tuple[bool, float | None]:
+    """Its `retryable` and `retry_after`. A library may mean something else by those names."""
+    retryable, pause = True, None
+    with suppress(Exception):
+        retryable = getattr(error, "retryable", True) is not False
+        asked = seconds(getattr(error, "retry_after", None))
+        pause = asked if asked is not None and asked >= 0 else None
+    return retryable, pause
 
 
 def _is_inconclusive(error: BaseException) -> bool:

@@ -3,12 +3,13 @@
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from anabranch.contracts.clock import Clock
 from anabranch.contracts.store import Store
+from anabranch.model.errors import UsageError
 from anabranch.runtime.crew import Bell
 from anabranch.runtime.suspects import Quarantine
 from anabranch.runtime.threads import Threads
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from anabranch.runtime.execution import Execution
 
 T = TypeVar("T")
+Factory = Callable[[], AbstractAsyncContextManager[T]]
 
 
 class Host:
@@ -37,6 +39,9 @@ class Host:
         self.watchers: dict[str, set[Bell]] = {}
         self.breath = 0.0
         """When nodes that never suspend have to let timers and other strands have a turn."""
+        self._shared: dict[Factory[Any], asyncio.Future[Any]] = {}
+        self._holders: list[asyncio.Task[None]] = []
+        self._released = asyncio.Event()
         self._thread = threading.get_ident()
         self._watchdog = Watchdog(self)
         # Only a loop that is shutting down cancels this, along with every other task.
@@ -71,8 +76,36 @@ class Host:
         task.add_done_callback(self.tasks.discard)
         return task
 
+    async def shared(self, factory: Factory[T]) -> T:
+        if (entered := self._shared.get(factory)) is None:
+            if self._released.is_set():
+                raise UsageError("The engine has closed, and what it shared with it.")
+            entered = self._shared[factory] = self.loop.create_future()
+            self._holders.append(self.loop.create_task(self._hold(factory, entered)))
+        value: T = entered.result() if entered.done() else await asyncio.shield(entered)
+        return value
+
+    async def _hold(self, factory: Factory[T], entered: asyncio.Future[T]) -> None:
+        """On a task of its own: the first to ask may be cancelled, and one task must also exit."""
+        try:
+            async with factory() as value:
+                entered.set_result(value)
+                await self._released.wait()
+        except (Exception, SystemExit) as error:
+            del self._shared[factory]
+            if entered.done():
+                message = f"{factory!r}, which ctx.shared had entered, has failed"
+                self.loop.call_exception_handler({"message": message, "exception": error})
+            else:
+                entered.set_exception(error)
+        finally:
+            entered.cancel()
+
     async def close(self, patience: float) -> None:
         """Give interrupted code some time to unwind, and abandon what has not by then."""
         self._watchdog.close()
         self._canary.cancel()
         await asyncio.wait({self._canary, *self.tasks}, timeout=patience)
+        self._released.set()
+        if self._holders:
+            await asyncio.wait(self._holders, timeout=patience)
