@@ -1,31 +1,67 @@
+"""What a diagram holds. tests/test_pictures.py has Graphviz draw it."""
+
 import re
 
+import pytest
+from simulation.build import Builder
+from simulation.explore import scenario_of
 from support import Box, say
+from test_graphs import Wiring
 
-from anabranch import Break, Continue, Embed, End, Flow, Goto, Loop, Scatter, Split, Try, Wait
-from anabranch.formats.diagram import Cluster, Diagram
-from anabranch.formats.dot import to_dot
-from anabranch.formats.mermaid import to_mermaid
+from anabranch import (
+    Break,
+    Continue,
+    Embed,
+    End,
+    Flow,
+    Goto,
+    Group,
+    Loop,
+    Retry,
+    Scatter,
+    Sleep,
+    Split,
+    Try,
+    Wait,
+)
+from anabranch.formats.diagrams.diagram import Diagram
+from anabranch.formats.diagrams.dot import to_dot
+from anabranch.formats.diagrams.mermaid import to_mermaid
+from anabranch.formats.diagrams.parts import Cluster
+from anabranch.model import graph as g
 
 
 def draw(steps, **phases):
     return Diagram(Flow("f", Box, steps, **phases).definition)
 
 
-def boxes(cluster, path=""):
-    """Each box's id, and its title after those of the clusters around it."""
-    for part in cluster.parts:
-        if isinstance(part, Cluster):
-            yield from boxes(part, f"{path}{part.label}/")
-        else:
-            yield part.id, path + (part.lines[0] if part.lines else ".")
+def parts(diagram):
+    return [part for _, part in diagram.root.walk() if part is not None]
 
 
-def arrows(diagram):
-    found = list(boxes(diagram.root))
-    names = dict(found)
-    assert len(names) == len(found), "an id is used twice"
-    return {(names[each.source], names[each.target], each.label) for each in diagram.arrows}
+def path(part):
+    """Its title after those of the clusters around it. A point is a dot, or two at the foot."""
+    if part.within is None:
+        return ""
+    if isinstance(part, Cluster):
+        own = f"{part.kind} {part.title}".strip()
+    else:
+        own = part.title or ("." if part is part.within.first else "..")
+    return f"{path(part.within)}/{own}".lstrip("/")
+
+
+def arrows(diagram, *styles):
+    ids = [part.id for part in parts(diagram)]
+    assert len(set(ids)) == len(ids), "an id is used twice"
+    return {
+        (path(each.source), path(each.target), each.label)
+        for each in diagram.arrows
+        if each.style in (styles or ("route", "failure", "aside"))
+    }
+
+
+def notes(diagram):
+    return {path(part): part.notes for part in parts(diagram)}
 
 
 def test_ports_label_arrows_and_a_goto_leads_back():
@@ -39,65 +75,130 @@ def test_ports_label_arrows_and_a_goto_leads_back():
     }
 
 
-def test_needs_leads_from_the_end_of_one_branch_to_the_start_of_another():
-    split = Split({"x": [say("a"), say("b")], "y": say("c")}, needs={"y": ["x"]}, name="s")
-    assert {("s", "a", "x"), ("s", "c", "y"), ("b", "c", "y needs x")} <= arrows(draw(split))
+def test_a_failure_has_an_arrow_of_its_own_kind():
+    diagram = draw([say("a").route({"failed": say("b")}), Try(say("c"), fallback={"log": []})])
+    assert arrows(diagram, "failure") == {("a", "b", "failed"), ("try", "fallback", "failed")}
+    assert {("try", "done", ""), ("fallback", "done", "")} <= arrows(diagram)
+    assert re.search(r"linkStyle \d+,\d+ stroke", to_mermaid(diagram))
 
 
-def test_a_try_and_the_phases_are_clusters():
-    guarded = Try(say("a"), catch=say("b"), finally_=say("c"), name="t")
-    assert arrows(draw(guarded, pre=say("p"), post=say("q"))) == {
-        ("start", "pre/p", ""),
-        ("pre/p", "pre/.", ""),
-        ("pre/.", "t/try", ""),
-        ("t/try", "t/a", ""),
-        ("t/try", "t/catch/b", "failed"),
-        ("t/a", "t/finally/c", ""),
-        ("t/catch/b", "t/finally/c", ""),
-        ("t/finally/c", "t/.", ""),
-        ("t/.", "done", ""),
-        ("done", "post/q", ""),
-        ("post/q", "post/.", ""),
+def test_a_split_holds_its_branches_and_needs_leads_from_one_to_another():
+    branches = {"x": [say("a"), say("b")], "y": say("c").route({"failed": End("bad")}), "z": []}
+    assert arrows(draw(Split(branches, needs={"y": ["x"]}, name="s"))) == {
+        ("start", "split s", ""),
+        ("split s/.", "split s/a", "x"),
+        ("split s/.", "split s/c", "y"),
+        ("split s/.", "split s/..", "z"),
+        ("split s/a", "split s/b", ""),
+        ("split s/b", "split s/c", "needs x"),
+        ("split s/b", "split s/..", ""),
+        ("split s/c", "split s/..", ""),
+        ("split s/c", "split s/bad", "failed"),
+        ("split s", "done", ""),
     }
 
 
+def test_splits_nest_and_what_a_branch_jumps_to_stays_outside():
+    inner = Split({"p": say("a").route({"failed": Goto("c")}), "q": say("b")}, name="in")
+    found = notes(draw([Split({"x": inner, "y": []}, name="out"), say("c")]))
+    assert {"split out/split in/a", "split out/split in/b", "c"} <= found.keys()
+
+
+def test_splits_and_gathers_that_do_not_nest_are_boxes():
+    wiring = Wiring()
+    wiring.nodes(a="j", b="j", c="j")
+    wiring.placements.append(g.Split(id="s", routes={"b": "b", "c": "c"}, gather="j"))
+    wiring.gather("j", "end")
+    assert {
+        ("..", "a", "a"),
+        ("..", "split s", "s"),
+        ("split s", "b", "b"),
+        ("a", "gather j", ""),
+        ("b", "gather j", ""),
+    } <= arrows(Diagram(wiring.flow("a", "s").definition))
+
+
+def test_a_try_its_handlers_and_the_phases_are_clusters():
+    guarded = Try(say("a"), catch=say("b"), finally_=say("c"), name="t")
+    diagram = draw(guarded, pre=say("p"), post=say("q"))
+    assert arrows(diagram) == {
+        ("start", "pre", ""),
+        ("pre", "try t", ""),
+        ("try t", "catch", "failed"),
+        ("try t", "finally", ""),
+        ("catch", "finally", ""),
+        ("finally", "done", ""),
+        ("done", "post", ""),
+    }
+    boxes = {path(part) for part in parts(diagram) if not isinstance(part, Cluster)}
+    assert boxes == {"start", "pre/p", "try t/a", "catch/b", "finally/c", "done", "post/q"}
+
+
+def test_a_catch_that_ends_the_flow_leads_nowhere_else():
+    found = arrows(draw([Try(say("a"), catch=End("bad", failed=True)), say("b")]))
+    assert {source for source, target, _ in found if target == "b"} == {"try"}
+
+
+def test_a_try_that_handles_nothing_is_a_group():
+    steps = [Group("g", say("a"), on_error="continue"), Try(say("b"), timeout=7200)]
+    found = notes(draw([*steps, Try(say("c"), retry=Retry(3))]))
+    assert found["group g"] == ["goes on after errors"]
+    assert (found["group"], found["try"]) == (["timeout 2 h"], ["3 tries"])
+
+
+def test_a_jump_from_within_a_cluster_to_itself_leads_to_its_first_step():
+    found = arrows(draw(Group("g", [say("a"), say("b").route({"failed": Goto("g")})])))
+    assert ("group g/b", "group g/a", "failed") in found
+
+
 def test_break_leaves_the_loop_and_continue_goes_back():
-    body = Try(say("a").route({"done": Break(), "failed": Continue()}), name="t")
-    found = arrows(draw(Loop(body, name="l")))
-    assert {("l/t/break", "l/.", ""), ("l/t/continue", "l/loop", "")} <= found
+    diagram = draw(Loop(say("a").route({"done": Break(), "failed": Continue()}), name="l"))
+    loop = next(part for part in parts(diagram) if isinstance(part, Cluster))
+    after = {each.source.title: each.target for each in diagram.arrows}
+    [repeat] = (each for each in diagram.arrows if each.back)
+    assert after["break"] is loop.last
+    assert (after["continue"], loop.first) == (repeat.source, repeat.target)
 
 
-def test_a_flow_is_drawn_at_each_place_that_holds_it():
+def test_a_small_flow_is_drawn_at_each_place_that_holds_it():
     inner = Flow("inner", Box, [say("a")])
-    found = arrows(
-        draw([inner.named("one"), inner.named("two"), Scatter("items", inner, name="s")])
-    )
-    assert {(f"{name}/a", f"{name}/done", "") for name in ("one", "two", "s")} <= found
+    found = notes(draw([inner.named("one"), inner, Scatter("items", inner, name="s")]))
+    assert {"flow one/a", "flow inner/a", "scatter s/flow inner/a"} <= found.keys()
+    assert (found["flow one"], found["flow inner"]) == (["inner"], [])
+    assert "flow one/done" not in found
 
 
-def test_a_flow_that_embeds_itself_points_back_at_its_start():
+def test_terminals_that_are_ports_are_drawn():
+    inner = Flow("inner", Box, [say("a").route({"failed": End("no")}), End("yes")])
+    found = arrows(draw(inner.route({"yes": [], "no": say("b")})))
+    assert {("flow inner/a", "flow inner/no", "failed"), ("flow inner", "b", "no")} <= found
+
+
+def test_candidates_stand_side_by_side():
+    one, two = (Flow(name, dict, [Sleep(1)]) for name in ("one", "two"))
+    diagram = Diagram(Flow("f", dict, Embed([one, two], by="kind", name="e")).definition)
+    assert {("flow e/.", f"flow e/flow {name}", "") for name in ("one", "two")} <= arrows(diagram)
+    assert notes(diagram)["flow e"] == ["one of 2, by kind"]
+
+
+def test_a_flow_that_embeds_itself_is_one_box_there():
     diagram = draw([say("a").route({"failed": End()}), Embed("f", name="again")])
-    assert ("again/embedded", "start", "f") in arrows(diagram)
+    assert notes(diagram)["again"] == ["f", "recursion"]
 
 
-def test_labels_are_escaped():
-    name = 'a"]\\N <b>&amp;#1; `x` |\n%%'
-    diagram = draw(Split({name: Try(say(name + "!"), name=name)}, name="end"))
-    unquoted = re.sub(r'"[^"\n<`|%\\]*"', "", to_mermaid(diagram))
-    assert not set(unquoted) & set('"\\&`%')
-    assert "a#34;#93;#92;N #60;b#62;#38;amp#59;#35;1#59;" in to_mermaid(diagram)
-    assert r'label="a\"]\\N <b>&amp;amp;#1; `x` | %%"' in to_dot(diagram)
+def test_flows_that_embed_each_other_many_times_do_not_multiply():
+    flow = Flow("leaf", Box, [say("a")])
+    for level in range(12):
+        flow = Flow(f"level{level}", Box, [flow.named(f"copy{copy}") for copy in range(3)])
+    found = parts(Diagram(flow.definition))
+    assert 10 < len(found) < 100
+    assert any(getattr(part, "shape", "") == "flow" for part in found)
 
 
 def test_an_undo_is_a_cluster_beside_its_step():
-    found = arrows(draw([Try(say("a").undo([say("b"), say("c")]), name="t").undo(say("d"))]))
-    assert {
-        ("t/a", "t/undo/b", "undo"),
-        ("t/undo/b", "t/undo/c", ""),
-        ("t/undo/c", "t/undo/.", ""),
-        ("t/.", "undo/d", "undo"),
-        ("t/a", "t/.", ""),
-    } <= found
+    diagram = draw([Group("t", say("a").undo([say("b"), say("c")])).undo(say("d"))])
+    assert arrows(diagram, "aside") == {("group t/a", "group t/undo", ""), ("group t", "undo", "")}
+    assert ("group t/undo/b", "group t/undo/c", "") in arrows(diagram)
 
 
 def test_a_hand_off_leads_to_one_box_for_the_next_flow():
@@ -105,3 +206,44 @@ def test_a_hand_off_leads_to_one_box_for_the_next_flow():
     assert arrows(diagram) == {("start", "a", ""), ("a", "over", ""), ("over", "next", "starts")}
     assert '[["next<br>a new run"]]' in to_mermaid(diagram)
     assert "peripheries=2" in to_dot(diagram)
+
+
+def test_names_are_short_and_a_node_is_named_where_its_id_differs():
+    long = "fetch_" + "everything_" * 500 + "now"
+    steps = [say("urn:x:dag:chat/node/respond"), say("https://x.test/n#b").named("c"), say(long)]
+    diagram = draw(steps)
+    found = notes(diagram)
+    assert (found["respond"], found["c"]) == ([], ["b"])
+    assert re.search(
+        r'"fetch_everything_everything_<br>[^"]{20,60}now"',
+        to_mermaid(diagram).replace("#95;", "_"),
+    )
+
+
+def test_labels_are_escaped():
+    name = 'a"]\\N <b>&amp;#1; `x` |\n%%'
+    diagram = draw(Split({name: Try(say(name + "!"), name=name)}, name="end"))
+    chart = to_mermaid(diagram).partition("classDef")[0]
+    unquoted = re.sub(r'"[^"\n<`|%\\]*"', "", chart)
+    assert not set(unquoted) & set('"\\&`%')
+    assert "a#34;#93;#92;N #60;b#62;#38;amp#59;#35;1#59;" in chart
+    assert r"label=<a&quot;]\\N &lt;b&gt;&amp;amp;#1; `x` | %%!>" in to_dot(diagram)
+
+
+def test_a_flow_of_5000_placements_is_written_in_full():
+    steps = [Split({"x": say(f"a{n}"), "y": say(f"b{n}")}) for n in range(1250)]
+    diagram = draw(steps)
+    assert to_dot(diagram).count("subgraph") == to_mermaid(diagram).count("subgraph") == 1250
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_every_node_of_a_generated_flow_is_drawn_and_every_arrow_has_its_ends(seed):
+    flow = Builder(scenario_of(seed)).main
+    diagram = Diagram(flow.definition)
+    found = parts(diagram)
+    nodes = {each.id for each in flow.definition.model.walk() if isinstance(each, g.Single)}
+    assert nodes <= {part.title for part in found}
+    for source, target, *_ in diagram.arrows:
+        assert {source, target} <= set(found)
+        for one, other in ((source, target), (target, source)):
+            assert not (isinstance(one, Cluster) and one.holds(other))

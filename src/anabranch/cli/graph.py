@@ -1,21 +1,50 @@
 """The command that draws a flow."""
 
 from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
 
 from anabranch.cli.app import App
 from anabranch.cli.exits import OK
 from anabranch.cli.output import Streams
-from anabranch.formats.diagram import Diagram
-from anabranch.formats.dot import to_dot
-from anabranch.formats.mermaid import to_mermaid
+from anabranch.formats.diagrams.diagram import Diagram
+from anabranch.formats.diagrams.dot import to_dot
+from anabranch.formats.diagrams.mermaid import to_mermaid
+from anabranch.formats.diagrams.pictures import to_png, to_svg
+from anabranch.model.errors import UsageError
+
+_TEXTS = {"mermaid": to_mermaid, "dot": to_dot, "svg": to_svg}
+_SUFFIXES = {".mmd": "mermaid", ".dot": "dot", ".gv": "dot", ".svg": "svg", ".png": "png"}
+FORMATS = (*_TEXTS, "png")
 
 
 def graph(args: Namespace, streams: Streams) -> int:
-    """Draw a flow in Mermaid or DOT."""
+    """Draw a flow as Mermaid, DOT, SVG or PNG."""
+    file = None if args.output in (None, "-") else Path(args.output)
+    format = args.format or ("mermaid" if file is None else _format_of(file))
+    if format == "png" and file is None and (args.json or streams.out.file.isatty()):
+        raise UsageError("A PNG is not text. Name a file for it: -o flow.png")
     flow = App(args.app).find(args.flow)
-    text = (to_dot if args.format == "dot" else to_mermaid)(Diagram(flow.definition))
+    diagram = Diagram(flow.definition)
+    drawn = to_png(diagram) if format == "png" else f"{_TEXTS[format](diagram)}\n".encode()
+    if file is not None:
+        try:
+            file.write_bytes(drawn)
+        except OSError as error:
+            raise UsageError(f"Cannot write {file}: {error.strerror}.") from None
     if args.json:
-        streams.out.write_json({"flow": flow.name, "format": args.format, "diagram": text})
-    else:
-        streams.out.write(text)
+        result = {"diagram": drawn.decode()[:-1]} if file is None else {"file": args.output}
+        streams.out.write_json({"flow": flow.name, "format": format, **result})
+    elif file is None:
+        with suppress(BrokenPipeError):  # bytes, since each format is UTF-8 whatever the locale
+            streams.out.file.buffer.write(drawn)
+        streams.out.file.flush()
     return OK
+
+
+def _format_of(file: Path) -> str:
+    if (format := _SUFFIXES.get(file.suffix.lower())) is None:
+        raise UsageError(
+            f"The name {file} gives no format. End it in {', '.join(_SUFFIXES)}, or add --format."
+        )
+    return format

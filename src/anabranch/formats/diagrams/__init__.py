@@ -1,0 +1,1 @@
+"""Flows as diagrams: Mermaid, DOT, SVG and PNG."""

@@ -1,0 +1,135 @@
+"""The words on a diagram. Each is printable and short, whatever a flow holds."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+
+from anabranch.model import graph as g
+from anabranch.runtime.code import Definition
+
+_WIDTH = 32
+_IRI = re.compile(r"(?<![a-z0-9+.-])(?:[a-z][a-z0-9+.-]*://|urn:)[^\s|]+")
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:\S*@)?([^\s/?#]*)", re.IGNORECASE)
+_PRIVATE = re.compile("auth|cookie|credential|dsn|header|key|pass|pwd|secret|sign|token", re.I)
+_EXPRESSION = re.compile(r"\s*\{\{((?:(?!\}\}).)*)\}\}\s*", re.DOTALL)
+
+
+def short(text: str, width: int = 2 * _WIDTH) -> str:
+    """One line, with only the last part of each IRI, and without its middle if it is long."""
+    text = _IRI.sub(lambda iri: re.split("[/#:]", iri[0].rstrip("/#:"))[-1], text)
+    return _clip(text, width)
+
+
+def _clip(text: str, width: int) -> str:
+    if len(text) > width:
+        text = f"{text[: width * 2 // 3]}...{text[3 - width // 3 :]}"
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+def wrapped(text: str) -> list[str]:
+    """Lines that end at a space if they can, and else after a separator in a name."""
+    lines = [""]
+    for word in text.split():
+        pieces = [word] if len(word) <= _WIDTH else re.split(r"(?<=[_:/.|-])", word)
+        for index, piece in enumerate(
+            cut for each in pieces for cut in textwrap.wrap(each, _WIDTH)
+        ):
+            longer = f"{lines[-1]}{'' if index else ' '}{piece}".lstrip()
+            lines[-1:] = [longer] if len(longer) <= _WIDTH else [lines[-1], piece]
+    return lines if text else []
+
+
+def title(each: g.Placement) -> str:
+    """Its id, or nothing for a container whose id only repeats its kind and its first step."""
+    match each:
+        case g.Terminal():
+            return short(each.name)
+        case g.Sleep() | g.Break() | g.Continue() if each.id.partition(":")[0] == each.kind:
+            return each.kind
+        case g.Split() | g.Scatter() | g.Loop() | g.Try():
+            return "" if each.id.partition(":")[0] == each.kind else short(each.id)
+    return short(each.id)
+
+
+def notes(each: g.Placement, flow: Definition) -> list[str]:
+    """What it does, and then its settings."""
+    settings = list(_settings(each))
+    together = ", ".join(settings)
+    found = [*_about(each, flow), *([together] if len(together) <= _WIDTH else settings)]
+    return [clipped for note in found if (clipped := _clip(note, 2 * _WIDTH))]
+
+
+def name_of(code: str, each: g.Placement) -> str:
+    """Two functions with one name are told apart by their placements' ids."""
+    return short(code.removesuffix(f"@{each.id}"))
+
+
+def _about(each: g.Placement, flow: Definition) -> Iterator[str]:
+    match each:
+        case g.Single():
+            yield from _unless_said(name_of(each.node, each), each)
+        case g.Embedded(flows=[name]):
+            yield from _unless_said(short(name), each)
+        case g.Embedded():
+            yield f"one of {len(each.flows)}, by {each.by}"
+        case g.Scatter():
+            yield f"for each item in {_bare(each.over)}"
+        case g.Loop():
+            if each.over:
+                yield f"for each {each.item or 'item'} in {_bare(each.over)}"
+            if each.batch:
+                yield f"in batches of {each.batch}"
+            for word, condition in (("skip if", each.skip), ("until", each.until)):
+                if condition:
+                    yield f"{word} {_condition(condition, flow)}"
+        case g.Wait():
+            yield "waits for an answer"
+        case g.Sleep():
+            yield _time(each.seconds)
+        case g.Terminal(failed=True):
+            yield "failed"
+
+
+def _unless_said(name: str, each: g.Placement) -> Iterator[str]:
+    if not f"{title(each)}:".startswith(f"{name}:"):
+        yield name
+
+
+def _settings(each: g.Placement) -> Iterator[str]:
+    match each:
+        case g.Single(once=True):
+            yield "once"
+        case g.Gather(join=join) if join != "all":
+            yield f"join {join}"
+        case g.Loop(max_iterations=int(most)):
+            yield f"at most {most:,} passes"
+        case g.Scatter(concurrency=most):
+            yield f"{_bare(str(most))} at a time"
+    if retry := getattr(each, "retry", None):
+        yield f"{retry.tries} tries"
+    for limit in ("timeout", "deadline"):
+        if time := getattr(each, limit, None):
+            yield f"{limit} {_time(time)}"
+    if getattr(each, "on_error", "") == "continue" or getattr(each, "fallback", None) == {}:
+        yield "goes on after errors"
+
+
+def _time(seconds: float | str) -> str:
+    if isinstance(seconds, str):
+        return _bare(seconds)
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size and not seconds % size:
+            return f"{seconds / size:g} {unit}"
+    return f"{seconds:g} s"
+
+
+def _condition(name: str, flow: Definition) -> str:
+    if (code := flow.code.get(name)) is None:
+        return _bare(name)
+    called = str(getattr(code.function, "__name__", ""))
+    return called if called.isidentifier() else "its condition holds"
+
+
+def _bare(text: str) -> str:
+    """An expression without its braces."""
+    return match[1].strip() if (match := _EXPRESSION.fullmatch(text)) else text
