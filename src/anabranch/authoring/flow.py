@@ -120,6 +120,12 @@ class Flow(Step[Any], Generic[S]):
     def __repr__(self) -> str:
         return f"<Flow {self.name}>"
 
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """How a notebook shows it."""
+        from anabranch.formats.diagrams.pictures import for_notebook
+
+        return for_notebook(self.definition)
+
 
 def _as_json(model: FlowModel) -> FlowModel:
     """The model, with the name of its type in place of a fallback that JSON cannot hold."""
