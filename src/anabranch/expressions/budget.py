@@ -53,7 +53,7 @@ class Budget:
         if isinstance(value, TEXTS):
             return 1 + len(value) / CHARACTERS
         if isinstance(value, int):
-            return 1 + value.bit_length() // 64
+            return 1 + (value.bit_length() // 128) ** 2  # converting one takes quadratic time
         if (known := seen.get(id(value))) is not None:
             return known
         if type(value) is ReadOnlyRecord:

@@ -4,19 +4,14 @@ Jinja's own filters forgive too much (`"x" | int` is 0), write values as Python 
 cannot be paid for in advance. These keep their names and the order of their arguments.
 """
 
-import datetime as dt
-import json
-import math
-import re
-from collections.abc import Callable, Mapping
-from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_UP, Context, Decimal
+from collections.abc import Mapping
 from functools import partial, reduce
-from numbers import Number
-from typing import Any, NoReturn
-from urllib.parse import quote
+from typing import Any
 
-from anabranch.expressions.budget import CHARACTERS, COLLECTIONS, DIGITS, Budget, bits, limit_bits
+from anabranch.expressions import scalars
+from anabranch.expressions.budget import CHARACTERS, COLLECTIONS, Budget
 from anabranch.expressions.operators import COMPARISONS, calculate, compare, text
+from anabranch.expressions.scalars import UNSET, Function, as_text, is_number, wrong
 from anabranch.expressions.values import (
     Missing,
     as_dict,
@@ -26,41 +21,24 @@ from anabranch.expressions.values import (
     kind,
     look_up,
     refuse_secret,
-    to_json,
 )
 from anabranch.model.errors import suggest
 from anabranch.state.secret import Secret
 
-Function = Callable[..., Any]
 DEFAULTS = ("default", "d")
 PRESENCE = ("defined", "undefined")
-_UNSET: Any = object()
 _CALL = 4
 """The steps that a call costs, so that one for each item of a list is paid for."""
-
-
-def _wrong(value: Any, wanted: str) -> NoReturn:
-    refuse_secret(value)
-    raise TypeError(f"it needs {wanted}, but got {kind(value)}.")
-
-
-def _str(value: Any) -> str:
-    return str.__str__(value) if isinstance(value, str) else _wrong(value, "a text")
 
 
 def _list(value: Any) -> list[Any]:
     if isinstance(value, set | frozenset):
         return in_order(value)
-    return list(value) if isinstance(value, (dict, *COLLECTIONS)) else _wrong(value, "a list")
+    return list(value) if isinstance(value, (dict, *COLLECTIONS)) else wrong(value, "a list")
 
 
 def _dict(value: Any) -> Mapping[Any, Any]:
-    return _wrong(value, "a dict") if (fields := as_dict(value)) is None else fields
-
-
-def _number(value: Any) -> Any:
-    limit_bits(bits(value))
-    return value if isinstance(value, Number) else _wrong(value, "a number")
+    return wrong(value, "a dict") if (fields := as_dict(value)) is None else fields
 
 
 def _at(item: Any, attribute: Any) -> Any:
@@ -72,7 +50,7 @@ def _at(item: Any, attribute: Any) -> Any:
     return item
 
 
-def _each(budget: Budget, value: Any, attribute: Any, default: Any = _UNSET) -> list[Any]:
+def _each(budget: Budget, value: Any, attribute: Any, default: Any = UNSET) -> list[Any]:
     items = _list(value)
     if attribute is None:
         return items
@@ -82,145 +60,22 @@ def _each(budget: Budget, value: Any, attribute: Any, default: Any = _UNSET) -> 
         try:
             found.append(_at(item, attribute))
         except Missing:
-            if default is _UNSET:
+            if default is UNSET:
                 raise
             found.append(default)
     return found
 
 
-def _converter(convert: Function, what: str) -> Function:
-    def converted(_: Budget, value: Any, default: Any = _UNSET) -> Any:
-        try:
-            if isinstance(value, Number) or (isinstance(value, str) and len(value) <= DIGITS):
-                limit_bits(bits(value))
-                if not isinstance(made := convert(value), float) or math.isfinite(made):
-                    return made
-        except (ValueError, ArithmeticError):
-            pass
-        if default is _UNSET:
-            shown = repr(value[:40]) if isinstance(value, str) else kind(value)
-            raise ValueError(f"cannot make {what} of {shown}.")
-        return default
-
-    return converted
-
-
-def _decimal(value: Any) -> Decimal:
-    made = Decimal(str(value) if isinstance(value, float) else value)
-    limit_bits(bits(made) if made.is_finite() else math.inf)
-    return made
-
-
-_ROUNDINGS = {"common": ROUND_HALF_UP, "ceil": ROUND_CEILING, "floor": ROUND_FLOOR}
-_EXACT = Context(prec=3 * DIGITS)
-
-
-def _round(_: Budget, value: Any, precision: int = 0, method: str = "common") -> Any:
-    """As the number is written, so that 2.5 gives 3 and 2.675 gives 2.68."""
-    if _str(method) not in _ROUNDINGS:
-        raise ValueError(
-            f"there is no way to round called {method!r}. {suggest(method, _ROUNDINGS)}"
-        )
-    if type(precision) is not int or abs(precision) > 100:
-        raise ValueError("'round' keeps a whole number of places, from -100 to 100.")
-    unit = Decimal(1).scaleb(-precision)
-    made = _decimal(_number(value)).quantize(unit, _ROUNDINGS[method], _EXACT)
-    return (
-        made if isinstance(value, Decimal) else (float if isinstance(value, float) else int)(made)
-    )
-
-
-def _format(budget: Budget, value: Any, *arguments: Any) -> str:
-    budget.spend(100 * _str(value).count("%"), "'format'")
-    for width in re.findall(r"%%|%([-+ #0-9.*]*)", value):
-        if re.search(r"\*|\d{4}", width):
-            raise ValueError("'format' takes widths and precisions written out, up to 999.")
-    given = [_number(each) if _is_number(each) else text(budget, each) for each in arguments]
-    return _str(value) % tuple(given)
-
-
-def _replace(budget: Budget, value: Any, old: Any, new: Any, count: int = -1) -> str:
-    new, found = text(budget, new), _str(value).count(_str(old))
-    budget.spend((found if count < 0 else min(found, count)) * len(new) / CHARACTERS, "'replace'")
-    return _str(value).replace(old, new, count)
-
-
-def _split(budget: Budget, value: Any, sep: Any = None, maxsplit: int = -1) -> list[str]:
-    most = len(_str(value)) // 4 if sep is None else _str(value).count(_str(sep))
-    budget.spend(most if maxsplit < 0 else min(most, maxsplit), "'split'")
-    return _str(value).split(sep, maxsplit)
-
-
-def _lines(budget: Budget, value: Any) -> list[str]:
-    lines = _split(budget, _str(value).replace("\r\n", "\n"), "\n")
-    return lines if lines[-1] else lines[:-1]
-
-
-def _stripper(strip: Function) -> Function:
-    def stripped(budget: Budget, value: Any, chars: Any = None) -> Any:
-        if chars is not None:
-            budget.spend(len(_str(value)) * len(_str(chars)) / CHARACTERS**2, "stripping")
-        return strip(_str(value), chars)
-
-    return stripped
-
-
-def _affix(method: Function) -> Function:
-    def called(budget: Budget, value: Any, affix: Any) -> Any:
-        budget.walk(affix, "the search")
-        return method(_str(value), tuple(affix) if isinstance(affix, list) else affix)
-
-    return called
-
-
-def _zfill(budget: Budget, value: Any, width: int) -> str:
-    budget.spend(min(max(width, 0), 1 << 62) / CHARACTERS, "the padding")
-    return _str(value).zfill(width)
-
-
 def _join(budget: Budget, value: Any, d: Any = "", attribute: Any = None) -> str:
     items = _each(budget, value, attribute)
-    budget.spend(len(items) * len(_str(d)) / CHARACTERS, "'join'")
+    budget.spend(len(items) * len(as_text(d)) / CHARACTERS, "'join'")
     budget.walk(items, "'join'")
-    return _str(d).join([each if type(each) is str else text(budget, each) for each in items])
-
-
-def _tojson(budget: Budget, value: Any) -> str:
-    budget.walk(value, "'tojson'")
-    return to_json(value)
-
-
-def from_json(source: str) -> Any:
-    def refuse(word: str) -> NoReturn:
-        raise ValueError(f"{word} is not a JSON value")
-
-    try:
-        return json.loads(source.removeprefix("\ufeff"), parse_constant=refuse)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"the text is not JSON: {error}.") from None
-
-
-def _fromjson(budget: Budget, value: Any) -> Any:
-    budget.spend(sum(map(_str(value).count, ",[{")), "'fromjson'")
-    return from_json(value)
-
-
-def _urlencode(budget: Budget, value: Any) -> str:
-    if isinstance(value, dict):
-        budget.walk(value, "'urlencode'", _CALL)
-        return "&".join(
-            f"{_urlencode(budget, text(budget, key))}={_urlencode(budget, text(budget, each))}"
-            for key, given in value.items()
-            for each in (given if isinstance(given, list | tuple) else [given])
-        )
-    raw = value if isinstance(value, bytes) else text(budget, value).encode()
-    budget.spend(len(raw) / 2, "'urlencode'")
-    return quote(raw, safe="")
+    return as_text(d).join([each if type(each) is str else text(budget, each) for each in items])
 
 
 def _length(_: Budget, value: Any) -> int:
     sized = isinstance(value, (str, bytes, dict, *COLLECTIONS))
-    return len(value) if sized else _wrong(value, "a list, a dict or a text")
+    return len(value) if sized else wrong(value, "a list, a dict or a text")
 
 
 def _end(index: int, budget: Budget, value: Any) -> Any:
@@ -302,21 +157,6 @@ def _get(_: Budget, value: Any, key: Any, default: Any = None) -> Any:
         return default
 
 
-def _strftime(budget: Budget, value: Any, format: Any) -> Any:
-    if re.search(r"%[-_^#0-9]*\d", _str(format)):
-        raise ValueError("'strftime' takes no widths.")
-    budget.spend(len(format), "'strftime'")
-    return value.strftime(format)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Number) and not isinstance(value, bool)
-
-
-def _on_text(method: Function) -> Function:
-    return lambda _, value: method(_str(value))
-
-
 def _comparison(sign: str) -> Function:
     return lambda budget, value, other: compare(budget, sign, value, other)
 
@@ -325,24 +165,9 @@ def _default(_: Budget, value: Any, default_value: Any = "", boolean: bool = Fal
     return default_value if boolean and not value else value
 
 
-_CASES = {name: _on_text(getattr(str, name)) for name in ("lower", "upper", "title", "capitalize")}
-
 FILTERS: dict[str, Function] = {
     **dict.fromkeys(DEFAULTS, _default),
-    "int": _converter(int, "a whole number"),
-    "float": _converter(float, "a number"),
-    "decimal": _converter(_decimal, "a decimal"),
-    "string": text,
-    "abs": lambda _, value: abs(_number(value)),
-    "round": _round,
-    **_CASES,
-    "trim": _stripper(str.strip),
-    "replace": _replace,
-    "split": _split,
-    "format": _format,
-    "tojson": _tojson,
-    "fromjson": _fromjson,
-    "urlencode": _urlencode,
+    **scalars.FILTERS,
     "length": _length,
     "count": _length,
     "first": partial(_end, 0),
@@ -372,8 +197,8 @@ TESTS: dict[str, Function] = {
     "true": lambda _, value: value is True,
     "false": lambda _, value: value is False,
     "boolean": lambda _, value: isinstance(value, bool),
-    "number": lambda _, value: _is_number(value),
-    "integer": lambda _, value: _is_number(value) and isinstance(value, int),
+    "number": lambda _, value: is_number(value),
+    "integer": lambda _, value: is_number(value) and isinstance(value, int),
     "string": lambda _, value: isinstance(value, str),
     "list": lambda _, value: isinstance(value, list | tuple),
     "mapping": lambda _, value: isinstance(value, Mapping),
@@ -387,25 +212,12 @@ TESTS: dict[str, Function] = {
 }
 
 METHODS: dict[str, tuple[Any, Function]] = {
-    **{name: (str, function) for name, function in _CASES.items()},
-    **{name: (str, _stripper(getattr(str, name))) for name in ("strip", "lstrip", "rstrip")},
-    **{
-        name: (str, _affix(getattr(str, name)))
-        for name in ("startswith", "endswith", "removeprefix", "removesuffix")
-    },
-    "isdigit": (str, _on_text(str.isdigit)),
-    "replace": (str, _replace),
-    "split": (str, _split),
-    "splitlines": (str, _lines),
+    **scalars.METHODS,
     "join": (str, lambda budget, value, items: _join(budget, items, value)),
-    "zfill": (str, _zfill),
     "get": (Mapping, _get),
     "keys": (Mapping, lambda _, value: list(_dict(value))),
     "values": (Mapping, lambda _, value: list(_dict(value).values())),
     "items": (Mapping, FILTERS["items"]),
-    "isoformat": (dt.date | dt.time, lambda _, value: value.isoformat()),
-    "strftime": (dt.date | dt.time, _strftime),
-    "total_seconds": (dt.timedelta, lambda _, value: value.total_seconds()),
 }
 """What each is a method of, and what it does. A record counts as a mapping."""
 
@@ -419,7 +231,7 @@ _GLANCES = frozenset({"length", "count", "first", "last", "get", *DEFAULTS})
 
 
 def find(sort: str, name: Any) -> Function:
-    if (function := TABLES[sort].get(_str(name))) is None:
+    if (function := TABLES[sort].get(as_text(name))) is None:
         raise ValueError(f"there is no {sort} {name[:100]!r}. {suggest(name[:100], TABLES[sort])}")
     return function
 
@@ -432,9 +244,9 @@ def apply(budget: Budget, sort: str, name: str, value: Any, /, *given: Any, **na
         owner = METHODS[name][0]
         if not isinstance(value, owner) and (owner is not Mapping or as_dict(value) is None):
             raise ValueError(f"{kind(value)} has no method {name!r}.")
-    budget.spend(_CALL + len(given), name)
+    budget.spend(_CALL + len(given), on := f"'{name}'")
     if sort != "test" and name not in _GLANCES:
-        budget.touch(value, repr(name))
+        budget.touch(value, on)
     try:
         return function(budget, value, *given, **named)
     except TypeError as error:

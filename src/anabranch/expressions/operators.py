@@ -38,7 +38,7 @@ _SCAN = 1 / 16
 def calculate(budget: Budget, sign: str, left: Any, right: Any) -> Any:
     if isinstance(left, _QUANTITIES) and isinstance(right, _QUANTITIES):
         limit_bits(longest := max(bits(left), bits(right)))
-        budget.spend(1 + longest // 64, repr(sign))
+        budget.spend(2 + (longest // 128) ** 2 / 16, repr(sign))
         if sign == "**" and isinstance(left, int | Fraction) and isinstance(right, int | Fraction):
             base = max(abs(left.numerator), left.denominator)
             limit_bits(min(abs(right.numerator), 1 << 20) * math.log2(base))
@@ -59,7 +59,9 @@ def calculate(budget: Budget, sign: str, left: Any, right: Any) -> Any:
     except ZeroDivisionError:
         raise ValueError("it divides by zero.") from None
     except ArithmeticError:
-        raise ValueError(f"{sign!r} has no result here, or one that is too large.") from None
+        result = math.inf
+    if isinstance(result, complex) or (isinstance(result, float) and math.isinf(result)):
+        raise ValueError(f"{sign!r} has no result here, or one that is too large.")
     limit_bits(bits(result))
     return result
 
@@ -71,12 +73,12 @@ def compare(budget: Budget, sign: str, left: Any, right: Any) -> bool:
         if type(left) is type(right) is str:
             budget.spend(min(len(left), len(right)) / CHARACTERS, "the comparison")
     elif not (isinstance(left, (dict, *COLLECTIONS)) and not (left and right)):
-        budget.walk(right, "the comparison")
+        budget.walk((left, right), "the comparison")
     if left is not None and right is not None:
         refuse_secret(left, right)
     try:
         return bool(COMPARISONS[sign](left, right))
-    except TypeError:
+    except (TypeError, ArithmeticError):
         raise _unsuited(sign, left, right) from None
 
 
@@ -88,6 +90,8 @@ def _contains(budget: Budget, holder: Any, item: Any) -> bool:
         budget.walk(item, "'in'")
     elif isinstance(holder, COLLECTIONS):
         budget.walk(item, "searching a list with 'in'", 1 + len(holder) * _SCAN)
+        if type(item) not in SCALARS:
+            budget.walk(holder, "searching a list with 'in'")
     else:
         raise _unsuited("in", item, holder)
     try:
@@ -104,7 +108,7 @@ def text(budget: Budget, value: Any) -> str:
 def _unsuited(sign: str, left: Any, right: Any) -> ValueError:
     refuse_secret(left, right)
     advice = ""
-    if isinstance(left, str) != isinstance(right, str) and None not in (left, right):
+    if isinstance(left, str) != isinstance(right, str) and left is not None and right is not None:
         advice = " Join texts with '~', or make a number of one with '| int' or '| float'."
     elif {type(left), type(right)} == {Decimal, float}:
         advice = " Convert one with '| decimal' or '| float'."

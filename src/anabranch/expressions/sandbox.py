@@ -39,7 +39,8 @@ class _Sandbox(SandboxedEnvironment):
         return calculate(context, "*", arg, -1 if operator == "-" else 1)
 
 
-SANDBOX = _Sandbox(optimized=False)  # the optimizer would evaluate constants, outside any budget
+SANDBOX = _Sandbox()
+SANDBOX.filters, SANDBOX.tests, SANDBOX.globals = {}, {}, {}
 
 
 def _default(_: Budget, value: Later, default_value: Later = str, boolean: Later = bool) -> Any:
@@ -174,6 +175,8 @@ class _Generator(CodeGenerator):
 def compiled(tree: nodes.Expr) -> Callable[[Budget], Any]:
     """The function for a tree in which `Syntax` found no fault."""
     code = StringIO()
-    _Generator(SANDBOX, None, None, code).visit(tree, Frame(nodes.EvalContext(SANDBOX)))
+    # The optimizer would evaluate constants by Jinja's rules, and outside any budget.
+    generator = _Generator(SANDBOX, None, None, code, optimized=False)
+    generator.visit(tree, Frame(nodes.EvalContext(SANDBOX)))
     function: Callable[[Budget], Any] = eval(f"lambda context: {code.getvalue()}", _GLOBALS)
     return function

@@ -61,6 +61,8 @@ class Missing(Exception):
 
 
 def unknown_name(name: str, names: Iterable[str], fields: Iterable[object] = ()) -> str:
+    if name in ("null", "nil"):
+        return f"there is no name {name!r} here. Write 'none'."
     names = [*names, "secrets"]
     near = name if name in fields else nearest(name, islice(fields, 1000))
     if "state" in names and (near == name or nearest(name, names) is None):
