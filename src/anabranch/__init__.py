@@ -27,6 +27,7 @@ from anabranch.runtime.code import Migration, Result, Strategy
 from anabranch.runtime.context import Context
 from anabranch.runtime.events import Event
 from anabranch.runtime.failure import Failure
+from anabranch.runtime.parameters import Expression, PerItem, StatePath
 from anabranch.state.blob import Blob
 from anabranch.state.custom import TypeCodec
 from anabranch.state.secret import Secret
@@ -43,6 +44,9 @@ __all__ = [
     "End",
     "Engine",
     "Event",
+    "Expression",
+    "PerItem",
+    "StatePath",
     "Failure",
     "Flow",
     "FlowError",

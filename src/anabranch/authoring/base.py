@@ -58,6 +58,16 @@ class Step(Generic[S_contra]):
         return self._with(routes={**self.routes, **routes})
 
 
+class Given(Step[S_contra]):
+    """A step that takes parameters."""
+
+    parameters: Mapping[str, Any] = {}
+
+    def with_(self, **parameters: Any) -> Self:
+        """The same step with values for its parameters. A text may hold `{{ }}` expressions."""
+        return self._with(parameters={**self.parameters, **parameters})
+
+
 Predicate: TypeAlias = Callable[[S], object] | Callable[[S, Context[Any]], object]
 
 Body: TypeAlias = Step[S] | Predicate[S] | Sequence["Body[S]"]

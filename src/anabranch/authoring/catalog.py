@@ -1,11 +1,13 @@
 """The callables of one flow, under the names that its model uses."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 from anabranch.authoring.nodes import Node
 from anabranch.authoring.signatures import BadSignature, describe, describe_node, describe_rule
 from anabranch.runtime.code import Code
+from anabranch.runtime.parameters import asking
 
 UNKNOWN = ""
 """The name of code that was refused. Nothing more is checked against it."""
@@ -17,13 +19,15 @@ class Catalog:
     def __init__(self, report: Callable[[str, str], None]) -> None:
         self.code: dict[str, Code] = {}
         self._report = report
-        self._nodes: dict[tuple[int, bool], Code] = {}
+        self._nodes: dict[tuple[int, bool, tuple[str, ...]], Code] = {}
 
     def node(self, node: Node[Any, ..., Any], place: str) -> str:
         def described() -> Code:
-            key = (id(node.function), bool(node.batch))  # one node may be placed thousands of times
+            # One node may be placed thousands of times.
+            key = (id(node.function), bool(node.batch), ports_of(node))
             if key not in self._nodes:
-                self._nodes[key] = describe_node(node.function, batch=node.batch)
+                code = describe_node(node.function, batch=node.batch, ports=key[2])
+                self._nodes[key] = replace(code, check=node.check)
             return self._nodes[key]
 
         return self._add(node.node_name, place, "", described)
@@ -32,6 +36,10 @@ class Catalog:
         self, function: Any, name: str, place: str, role: str, keywords: Collection[str] = ()
     ) -> str:
         return self._add(name, place, f"{role} ", lambda: describe(function, keywords))
+
+    def expression(self, text: str) -> str:
+        self.code[text] = asking(text)
+        return text
 
     def rule(self, function: Any, path: str, place: str) -> str:
         role = f"the merge rule for {path!r} "
@@ -47,3 +55,16 @@ class Catalog:
             name = f"{name}@{place}"
         self.code[name] = code
         return name
+
+
+def ports_of(node: Node[Any, ..., Any]) -> tuple[str, ...]:
+    """The ports that come from a node's parameters, if they do."""
+    if node.ports is None:
+        return ()
+    try:
+        ports = tuple(dict.fromkeys(node.ports(node.parameters)))
+    except Exception as error:
+        raise BadSignature(f"its ports cannot be told from its parameters: {error!r}.") from None
+    if not ports or not all(isinstance(port, str) and port not in ("", "failed") for port in ports):
+        raise BadSignature(f"its ports must be names other than 'failed', but are {list(ports)}.")
+    return ports

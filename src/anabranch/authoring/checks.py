@@ -1,12 +1,15 @@
 """The faults that show when a model is held against its state's type and its code."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from anabranch.authoring.parameters import Values
+from anabranch.expressions.template import has_expression
+from anabranch.model.retry import Duration
 from anabranch.model import graph as g
 from anabranch.model.errors import Fault, ValueRefused, suggest
 from anabranch.model.validate import port_faults
-from anabranch.runtime.code import Definition
+from anabranch.runtime.code import Code, Definition
 from anabranch.state import hints
 from anabranch.state.codec import Codec
 from anabranch.state.conform import conform
@@ -14,7 +17,7 @@ from anabranch.state.hints import can_be, name_of
 
 T = TypeVar("T")
 
-_WRITTEN = ("into", "errors", "item", "report", "fallback", "merge")
+_WRITTEN = ("into", "errors", "item", "report", "fallback", "merge", "with")
 """The options whose path is written to."""
 
 
@@ -32,6 +35,7 @@ class _Checker:
     def __init__(self, definition: Definition, codec: Codec) -> None:
         self.flow, self.codec = definition, codec
         self.problems: list[str] = []
+        self.values = Values(definition.state, codec, self.at)
 
     def check(self, placement: g.Placement) -> None:
         match placement:
@@ -53,13 +57,15 @@ class _Checker:
             case g.Wait():
                 for option in ("ask", "into", "key"):
                     self.at(option, getattr(placement, option))
-                self.takes_state(placement.key_function, "key=")
+                self.asks(placement.key_function, "key", Any)
+            case g.Sleep():
+                self.setting("duration", placement.seconds, Duration)
 
     # Each kind of placement
 
     def single(self, single: g.Single) -> None:
-        self.takes_state(single.node, "it")
-        if code := self.flow.code.get(single.node):
+        if code := self.takes_state(single.node, "it"):
+            self.report(self.values.parameters(single.parameters, code))
             self.problems += port_faults(single.routes, [*code.ports, *single.routes], code.ports)
 
     def gather(self, gather: g.Gather) -> None:
@@ -74,9 +80,12 @@ class _Checker:
         self.fits("a failed item", dict, self.gathered("errors", scatter.errors), "errors= holds")
         result: Any = Any
         ports = [g.DONE]
+        self.setting("concurrency", scatter.concurrency, int)
+        self.setting("deadline", scatter.deadline, Duration)
         if code := self.known("function", scatter.function, self.flow.code):
             result = code.gives
             self.fits("an item", element, code.takes, f"{scatter.function} takes")
+            self.report(self.values.parameters(scatter.parameters, code, per_item=True))
             for source in scatter.inputs.values():
                 self.at("inputs", source or "")
             if scatter.item is not None:
@@ -87,8 +96,9 @@ class _Checker:
             wanted = flow.state if scatter.item is None else self.at("item", scatter.item, result)
             self.becomes("an item", element, wanted, "the body takes")
             self.mapping("inputs", scatter.inputs, flow.state, self.flow.state)
+            self.by_path("with", scatter.parameters, flow.state, per_item=True)
             if len(self.problems) == before:
-                self.supplies(flow, [scatter.item or "", *scatter.inputs])
+                self.supplies(flow, [scatter.item or "", *scatter.inputs, *scatter.parameters])
         self.fits("a result", result, self.gathered("into", scatter.into), "into= holds")
         if strategy := self.known("strategy", scatter.strategy, self.flow.strategies):
             for path in strategy.writes:
@@ -103,11 +113,14 @@ class _Checker:
         element = self.element("over", loop.over)
         element = list[element] if loop.batch else element  # type: ignore[valid-type]
         self.fits("an element", element, self.at("item", loop.item), "item= holds")
-        self.takes_state(loop.until, "until=")
-        self.takes_state(loop.skip, "skip=")
+        self.asks(loop.until, "until", bool)
+        self.asks(loop.skip, "skip", bool)
 
     def fallback(self, values: dict[str, Any]) -> None:
         for path, value in values.items():
+            if has_expression(value):
+                self.by_path("fallback", {path: value}, self.flow.state)
+                continue
             try:
                 values[path] = self.codec.copy(
                     conform(value, self.at("fallback", path), self.codec)
@@ -122,8 +135,13 @@ class _Checker:
         for flow in flows:
             before = len(self.problems)
             self.mapping("inputs", embedded.inputs, flow.state, self.flow.state)
-            if len(self.problems) == before:
-                self.supplies(flow, list(embedded.inputs))
+            if flow.prepare is not None:
+                self.fits("the state here", self.flow.state, flow.prepare.takes, "it takes")
+                self.report(self.values.parameters(embedded.parameters, flow.prepare))
+            else:
+                self.by_path("with", embedded.parameters, flow.state)
+                if len(self.problems) == before:
+                    self.supplies(flow, [*embedded.inputs, *embedded.parameters])
             self.mapping("outputs", embedded.outputs, self.flow.state, flow.state)
         if flows:
             ends = g.terminals_of(flow.model for flow in flows)
@@ -152,6 +170,10 @@ class _Checker:
             self.problems.append(
                 f'{option}= must be a path in the state, such as "order.items", not {path!r:.60}.'
             )
+            return Any
+        if has_expression(path):
+            advice = 'A path is written bare, such as "order.items".'
+            self.problems.append(f"{option}= must be a path, and not an expression. {advice}")
             return Any
         try:
             return hints.hint_at(state or self.flow.state, path, writing=option in _WRITTEN)
@@ -186,9 +208,31 @@ class _Checker:
             self.problems.append(f"there is no {kind} {name!r}. {suggest(name, catalog)}")
         return catalog.get(name or "")
 
-    def takes_state(self, name: str | None, who: str) -> None:
+    def takes_state(self, name: str | None, who: str) -> Code | None:
         if code := self.known("function", name, self.flow.code):
             self.fits("the state here", self.flow.state, code.takes, f"{who} takes")
+        return code
+
+    def report(self, problems: Iterable[str]) -> None:
+        for problem in problems:  # one by one, since finding them may add others
+            self.problems.append(problem)
+
+    def asks(self, name: str | None, option: str, hint: Any) -> None:
+        if has_expression(name):
+            self.setting(option, name, hint)
+        elif code := self.takes_state(name, f"{option}="):
+            self.report(self.values.parameters({}, code))
+
+    def setting(self, option: str, value: Any, hint: Any) -> None:
+        if has_expression(value):
+            self.report(self.values.value(option, value, hint))
+
+    def by_path(
+        self, option: str, values: Mapping[str, Any], state: Any, *, per_item: bool = False
+    ) -> None:
+        for path, value in values.items():
+            hint = self.at(option, path, state)
+            self.report(self.values.value(path, value, hint, per_item=per_item))
 
     def mapping(self, option: str, mapping: Mapping[str, str], to: Any, origin: Any) -> None:
         fits = self.becomes if option == "inputs" else self.fits
@@ -199,7 +243,7 @@ class _Checker:
 
     def supplies(self, flow: Definition, paths: list[str]) -> None:
         for name in () if "" in paths else hints.required_fields(flow.state):
-            if name not in paths:
+            if name not in paths and name not in flow.defaults:
                 self.problems.append(
                     f"{name_of(flow.state)} needs a value for {name!r}. "
                     f"Map one to it: inputs={{{name!r}: ...}}."

@@ -3,7 +3,8 @@
 import copy
 import hashlib
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic
 
@@ -14,6 +15,8 @@ from anabranch.authoring.checks import check
 from anabranch.authoring.declared import check_state, check_types, declared_classes
 from anabranch.authoring.lower import Lowering, within
 from anabranch.authoring.migrations import add_migrations
+from anabranch.authoring.nodes import Node
+from anabranch.authoring.signatures import BadSignature, describe
 from anabranch.authoring.steps import Embed
 from anabranch.contracts.store import StoredFlow
 from anabranch.model.errors import Fault, FlowError
@@ -29,11 +32,14 @@ class Flow(Step[Any], Generic[S]):
 
     `pre` runs before the first step of each attempt, and `post` after its last, however it
     ended. `types` declares the classes that the state holds where its type says Any.
-    `migrations` bring the runs of its earlier versions up to date.
+    `migrations` bring the runs of its earlier versions up to date. `defaults` are for the fields
+    that an input lacks. `prepare` makes it a step with parameters: where it is embedded, that
+    function is given the enclosing state and its keyword-only arguments, and returns the state.
     Raises FlowError, with every fault, if anything is wrong.
     """
 
     name: str
+    description = ""
 
     def __init__(
         self,
@@ -45,6 +51,9 @@ class Flow(Step[Any], Generic[S]):
         post: Body[S] = (),
         types: Iterable[Any] = (),
         migrations: Sequence[Migration] = (),
+        defaults: Mapping[str, Any] | None = None,
+        prepare: Callable[..., S | Mapping[str, Any]] | None = None,
+        description: str = "",
     ) -> None:
         if not isinstance(name, str) or not name:
             raise FlowError(str(name), [Fault("Flow", "needs a name: Flow(name, State, [steps]).")])
@@ -54,6 +63,8 @@ class Flow(Step[Any], Generic[S]):
         lowering = Lowering(name, Any if wrong_state else state)
         lowering.definition.types = () if wrong_types else tuple(types)
         lowering.faults += wrong_state + wrong_types
+        lowering.faults += _add_inputs(lowering.definition, defaults, prepare)
+        self.description = description
         definition = lowering.lower(steps, pre, post)
         lowering.faults += add_migrations(definition, migrations)
         self._adopt(definition, lowering.own, lowering.faults)
@@ -74,7 +85,7 @@ class Flow(Step[Any], Generic[S]):
         for each in unchecked:
             each.starts |= {name: self for name, flow in each.starts.items() if flow == self.name}
             found = [*validate(each.model), *check(each, self.codec)]
-            for place, message in found:  # a gather is written as part of its Split
+            for place, message, *_ in found:  # a gather is written as part of its Split
                 faults.append(
                     Fault(within(each, definition) + place.removesuffix(":gather"), message)
                 )
@@ -92,6 +103,13 @@ class Flow(Step[Any], Generic[S]):
     ) -> Embed:
         """This flow as a step, with paths mapped in and out as `{destination: source}`."""
         return Embed(self, inputs=inputs, outputs=outputs, name=name)
+
+    def with_(self, **parameters: Any) -> Embed:
+        """This flow as a step, with values for paths of its state or for what `prepare` takes.
+
+        `into` is the path that gets its field `result`.
+        """
+        return self.embed().with_(**parameters)
 
     def route(self, routes: Routes[str, T]) -> Step[T]:
         return self.embed().route(routes)
@@ -127,15 +145,30 @@ class Flow(Step[Any], Generic[S]):
         return for_notebook(self.definition)
 
 
+def _add_inputs(definition: Definition, defaults: Any, prepare: Any) -> Iterator[Fault]:
+    name = definition.model.name
+    if isinstance(defaults, Mapping):
+        definition.defaults = copy.deepcopy(dict(defaults))
+    elif defaults is not None:
+        yield Fault(name, f'defaults= must be a dict like {{"field": value}}, not {defaults!r:.60}.')
+    if prepare is not None:
+        function, own = (prepare.function, prepare.check) if type(prepare) is Node else (prepare, None)
+        try:
+            definition.prepare = replace(describe(function), check=own)
+        except BadSignature as error:
+            yield Fault(name, f"prepare= {error}")
+
+
 def _as_json(model: FlowModel) -> FlowModel:
-    """The model, with the name of its type in place of a fallback that JSON cannot hold."""
+    """The model, with the name of its type in place of a value that JSON cannot hold."""
 
-    def fallbacks(model: FlowModel) -> list[dict[str, Any]]:
-        return [each.fallback for each in model.walk() if isinstance(each, Try) and each.fallback]
+    def given(model: FlowModel) -> list[dict[str, Any]]:
+        options = ("fallback", "parameters")
+        return [it for each in model.walk() for name in options if (it := getattr(each, name, {}))]
 
-    if fallbacks(model):
+    if given(model):
         model = copy.deepcopy(model)
-    for values in fallbacks(model):
+    for values in given(model):
         for path, value in values.items():
             try:
                 values[path] = msgspec.Raw(msgspec.json.encode(value, order="deterministic"))

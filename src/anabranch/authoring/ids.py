@@ -37,12 +37,12 @@ def id_of(step: Any, after: str = "") -> str:
         case Step(name=name) if name is not None:
             return text_of(name)
         case Node():
-            return text_of(step.node_name)
+            return text_of(step.node_name) + _destination(step.parameters)
         case s.Embed():
             return (
                 "|".join(str(getattr(each, "name", 0) or each) for each in candidates(step))
                 or "embed"
-            )
+            ) + _destination(step.parameters)
         case s.Scatter() if callable(step.body) and not isinstance(step.body, Step):
             return f"scatter:{name_of(step.body)}"
         case s.Split() | s.Scatter() | s.Loop() | s.Try():
@@ -52,6 +52,15 @@ def id_of(step: Any, after: str = "") -> str:
         case s.Sleep() if after:
             return f"sleep:{after}"
     return type(step).__name__.lower()
+
+
+def _destination(parameters: Mapping[str, Any]) -> str:
+    """A node that is placed many times, such as `http` or `set`, is told by where it writes."""
+    values = list(parameters.values())
+    where = parameters.get("into")
+    if len(values) == 1 and isinstance(values[0], Mapping):
+        where = next(iter(values[0]), None)
+    return f":{where}" if isinstance(where, str) else ""
 
 
 def text_of(name: object) -> str:

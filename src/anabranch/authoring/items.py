@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from anabranch.authoring import steps as s
+from anabranch.authoring.catalog import ports_of
 from anabranch.authoring.ids import inside
 from anabranch.authoring.nodes import Node
 from anabranch.authoring.signatures import BadSignature, describe_node
@@ -65,7 +66,9 @@ def _taken(step: Any) -> Iterator[Any]:
 
 
 def _code_of(step: Any) -> Code | None:
+    if not isinstance(step, Node):
+        return None
     try:
-        return describe_node(step.function, batch=step.batch) if isinstance(step, Node) else None
+        return describe_node(step.function, batch=step.batch, ports=ports_of(step))
     except BadSignature:  # reported where the node is placed
         return None

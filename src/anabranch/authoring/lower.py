@@ -11,13 +11,17 @@ from anabranch.authoring.catalog import Catalog
 from anabranch.authoring.ids import candidates, flatten, id_of, text_of
 from anabranch.authoring.items import flow_of, is_guarded, item_steps, item_type
 from anabranch.authoring.nodes import Node
+from anabranch.authoring.parameters import written
 from anabranch.authoring.signatures import name_of
+from anabranch.expressions.template import has_expression
 from anabranch.model import graph as g
 from anabranch.model.errors import Fault
 from anabranch.model.retry import seconds
 from anabranch.model.validate import choice, port_faults
 from anabranch.runtime.code import Definition, Strategy
 
+RESULT = "result"
+"""The field of an embedded flow's state that `into` takes."""
 _OFF_THE_END = "(end)"
 _DONE = id_of(s.End())
 
@@ -161,7 +165,7 @@ class Lowering:
     def _single(self, node: Node[Any, ..., Any], id: str) -> tuple[g.Single, _Ports]:
         name = self._catalog.node(node, id)
         single = g.Single(id=id, node=name, retry=node.retry, timeout=seconds(node.timeout))
-        single.once = bool(node.once)
+        single.once, single.parameters = bool(node.once), written(node.parameters)
         if (code := self._catalog.code.get(name)) is None:
             return single, _Ports(others=None)
         if single.once and g.AGAIN in code.ports:
@@ -191,6 +195,7 @@ class Lowering:
         scatter = g.Scatter(
             id=id, over=step.over, item=step.item, inputs=dict(step.inputs or {}),
             concurrency=step.concurrency, on_error=step.on_error, errors=step.errors,
+            deadline=seconds(step.deadline), parameters=written(step.parameters),
         )  # fmt: skip
         if isinstance(step.into, Strategy):
             scatter.strategy = f"{step.into.name}@{id}"
@@ -222,6 +227,8 @@ class Lowering:
     def _question(self, function: Any, option: str, id: str) -> str | None:
         if function is None:
             return None
+        if isinstance(function, str) and has_expression(function):
+            return self._catalog.expression(function)
         return self._catalog.function(function, f"{id}.{option}", id, f"{option}=")
 
     def _try(self, step: s.Try[Any], id: str) -> g.Try:
@@ -244,7 +251,7 @@ class Lowering:
 
     def _wait(self, step: s.Wait, id: str) -> g.Wait:
         wait = g.Wait(id=id, ask=step.ask, into=step.into, timeout=seconds(step.timeout))
-        if callable(step.key):
+        if callable(step.key) or has_expression(step.key):
             wait.key_function = self._question(step.key, "key", id)
         else:
             wait.key = step.key
@@ -258,14 +265,19 @@ class Lowering:
             else:
                 advice = f"Give a Flow, or this flow's own name, {root.model.name!r}."
                 self._report(id, f"cannot embed {each!r:.60}. {advice}")
-        inputs, outputs = step.inputs, step.outputs
-        if inputs is None and all(flow.state == self.definition.state for flow in flows):
+        inputs, outputs, parameters = step.inputs, step.outputs, written(step.parameters)
+        if (into := parameters.pop("into", None)) is not None:
+            outputs = {**(outputs or {}), text_of(into): RESULT}
+        alike = all(flow.state == self.definition.state and not flow.prepare for flow in flows)
+        if inputs is None and alike and not parameters:
             inputs, outputs = {"": ""}, {"": ""} if outputs is None else outputs
         embedded = g.Embedded(
             id=id, by=step.by, inputs=dict(inputs or {}), outputs=dict(outputs or {}),
             flows=[self._include(flow, id) for flow in flows] or [""] * len(candidates(step)),
+            parameters=parameters,
         )  # fmt: skip
-        if root in flows or not flows:  # its terminals are not known yet, so they are checked later
+        # The terminals of a flow that is still being built are checked later.
+        if not (flows and all(flow.model.graph.entrypoints for flow in flows)):
             return embedded, _Ports(others=None)
         ends = g.terminals_of(flow.model for flow in flows)
         ports = [name for name, end in ends.items() if not end.failed]

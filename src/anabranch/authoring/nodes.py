@@ -1,6 +1,6 @@
 """The `@node` decorator."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import update_wrapper
 from typing import (
     Any,
@@ -16,7 +16,7 @@ from typing import (
     overload,
 )
 
-from anabranch.authoring.base import Routes, S, S_contra, Step, T
+from anabranch.authoring.base import Given, Routes, S, S_contra, Step, T
 from anabranch.authoring.signatures import name_of
 from anabranch.model.retry import Duration, Retry
 
@@ -27,9 +27,10 @@ R = TypeVar("R", covariant=True)
 Port = TypeVar("Port", bound=str | Awaitable[str | None] | None)
 Ports = TypeVar("Ports", bound=Sequence[str] | Awaitable[Sequence[str] | None] | None)
 Plain = Literal["done", "failed"]
+FromParameters = Callable[[Mapping[str, Any]], Iterable[str]]
 
 
-class Node(Step[S_contra], Generic[S_contra, A, R]):
+class Node(Given[S_contra], Generic[S_contra, A, R]):
     """A function that changes the state and names its port. It can still be called."""
 
     def __init__(
@@ -40,6 +41,8 @@ class Node(Step[S_contra], Generic[S_contra, A, R]):
         timeout: Duration | None = None,
         batch: bool = False,
         once: bool = False,
+        ports: FromParameters | None = None,
+        check: FromParameters | None = None,
     ) -> None:
         if not callable(function):
             raise TypeError(f"@node goes on a function, not {function!r}. Did you mean name=...?")
@@ -47,6 +50,12 @@ class Node(Step[S_contra], Generic[S_contra, A, R]):
         self.function: Callable[A, R] = function
         self.node_name = name_of(function) if name is None else name
         self.retry, self.timeout, self.batch, self.once = retry, timeout, batch, once
+        self.ports, self.check = ports, check
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        names = ("retry", "timeout", "batch", "once", "ports", "check")
+        return {"name": self.node_name} | {name: getattr(self, name) for name in names}
 
     def __call__(self, *args: A.args, **kwargs: A.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -109,6 +118,8 @@ class _Options(TypedDict, total=False):
     retry: Retry | None
     timeout: Duration | None
     once: bool
+    ports: FromParameters | None
+    check: FromParameters | None
 
 
 @overload
@@ -131,23 +142,21 @@ def node(
 def node(*, batch: Literal[False] = False, **options: Unpack[_Options]) -> _Decorator: ...
 @overload
 def node(*, batch: Literal[True], **options: Unpack[_Options]) -> _BatchDecorator: ...
-def node(
-    function: Any = None,
-    /,
-    *,
-    name: str | None = None,
-    retry: Retry | None = None,
-    timeout: Duration | None = None,
-    batch: bool = False,
-    once: bool = False,
-) -> Any:
+def node(function: Any = None, /, **options: Any) -> Any:
     """Make a node of a function, a bound method or a callable object.
 
     Its return type declares its ports: `Literal["a", "b"]`, or None for the one port "done".
     `timeout` limits each try. With `batch=True` it takes a list of states, and returns a port
     for each. With `once=True`, wherever another node would be called again though it may have
     had its effect, the strand parks and asks.
+
+    Its keyword-only arguments are its parameters. `ports` and `check` are functions of those, as
+    a flow has written them: the one gives its ports, and the other what is wrong with them.
+    Given a node, it makes the same node with other settings.
     """
     if function is None:
-        return lambda function: Node(function, name, retry, timeout, batch, once)
-    return Node(function, name, retry, timeout, batch, once)
+        return lambda function: node(function, **options)
+    if not isinstance(function, Node):
+        return Node(function, **options)
+    changed = Node(function.function, **function.settings | options)
+    return function._with(**vars(changed))

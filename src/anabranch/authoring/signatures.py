@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Coroutine
+from dataclasses import replace
 from enum import Enum
 from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
 from anabranch.model.graph import DONE, FAILED
-from anabranch.runtime.code import Code
+from anabranch.runtime.code import Code, Parameter
 from anabranch.runtime.context import Context
 from anabranch.state import hints
 from anabranch.state.annotations import type_hints
@@ -87,8 +88,13 @@ def describe(function: Any, keywords: Collection[str] = ()) -> Code:
         and _is_context(second, declared.get(second.name, Any))
     )
     takes = declared.get(first.name, Any) if first else Any
+    parameters = {
+        name: _parameter(each, declared.get(name, Any), sure)
+        for name, each in signature.parameters.items()
+        if each.kind is each.KEYWORD_ONLY and name not in keywords
+    }
     try:
-        signature.bind(*[None] * (1 + takes_context), **dict.fromkeys(keywords))
+        signature.bind(*[None] * (1 + takes_context), **dict.fromkeys([*keywords, *parameters]))
     except TypeError as error:
         if sure:
             raise BadSignature(
@@ -96,7 +102,13 @@ def describe(function: Any, keywords: Collection[str] = ()) -> Code:
                 f"and, if it comes second, `ctx: Context`: {error}."
             ) from None
         takes = Any
-    return Code(function, is_async, takes_context, takes=takes, gives=gives)
+    return Code(function, is_async, takes_context, takes=takes, gives=gives, parameters=parameters)
+
+
+def _parameter(parameter: inspect.Parameter, hint: Any, sure: bool) -> Parameter:
+    about = next((each for each in getattr(hint, "__metadata__", ()) if isinstance(each, str)), "")
+    supplied = not sure and parameter.default is parameter.empty
+    return Parameter(hint, None if supplied else parameter.default, about)
 
 
 def describe_rule(function: Any) -> Code:
@@ -112,7 +124,8 @@ def describe_rule(function: Any) -> Code:
     return Code(function, is_async=False, takes_context=False)
 
 
-def describe_node(function: Callable[..., Any], *, batch: bool) -> Code:
+def describe_node(function: Callable[..., Any], *, batch: bool, ports: tuple[str, ...] = ()) -> Code:
+    """`ports` take the place of those in its return type."""
     code = describe(function)
     takes, gives = code.takes, code.gives
     if batch:
@@ -122,7 +135,7 @@ def describe_node(function: Callable[..., Any], *, batch: bool) -> Code:
             raise BadSignature(
                 "has batch=True, so it takes a list of states, and returns None or a list of ports."
             )
-    return Code(function, code.is_async, code.takes_context, _ports(gives), batch, takes)
+    return replace(code, ports=ports or _ports(gives), batch=batch, takes=takes, gives=Any)
 
 
 def _ports(gives: Any) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from anabranch.authoring.base import Body, Predicate, Routes, S, Step, T
+from anabranch.authoring.base import Body, Given, Predicate, Routes, S, Step, T
 from anabranch.model.graph import Join, OnError
 from anabranch.model.retry import Duration, Retry
 from anabranch.runtime.code import Strategy
@@ -45,19 +45,24 @@ class Split(_Routable[S, Plain]):
 
 
 @dataclass(eq=False)
-class Scatter(_Routable[Any, Plain | Literal["all_success", "partial", "all_error", "empty"]]):
+class Scatter(
+    _Routable[Any, Plain | Literal["all_success", "partial", "all_error", "empty"]], Given[Any]
+):
     """Run `body` for each item of the list at `over`, `concurrency` at a time.
 
     A plain function gets the item, and its result is gathered. A node, a list of steps or a
     flow has the item as its state, or at the path `item` of a new state, and its final state is
     gathered. `inputs` maps paths of this state to the item's, or to a function's keywords.
+    So does `with_`, for values and for expressions, which see `item` and `index`.
+    `timeout` limits each try of an item, and `deadline` the whole scatter.
     """
 
     over: str
     body: Body[Any] | Callable[..., object]
     _: KW_ONLY
     into: str | Strategy | None = None
-    concurrency: int = 16
+    concurrency: int | str = 16
+    deadline: Duration | str | None = None
     on_error: OnError = "fail"
     errors: str | None = None
     item: str | None = None
@@ -72,7 +77,7 @@ class Loop(_Routable[S, Plain | Literal["exhausted"]]):
     """Run `body` again and again on the same state.
 
     With `over`, each element, or list of `batch` elements, is put at the path `item` first.
-    `skip` is asked before a pass, and `until` after it.
+    `skip` is asked before a pass, and `until` after it: a function, or an expression.
     """
 
     body: Body[S]
@@ -80,8 +85,8 @@ class Loop(_Routable[S, Plain | Literal["exhausted"]]):
     over: str | None = None
     item: str | None = None
     batch: int | None = None
-    until: Predicate[Any] | None = None
-    skip: Predicate[Any] | None = None
+    until: Predicate[Any] | str | None = None
+    skip: Predicate[Any] | str | None = None
     max_iterations: int | None = None
     name: str | None = None
 
@@ -118,7 +123,7 @@ class Group(_Routable[S, Plain]):
 
 
 @dataclass(eq=False)
-class Embed(_Routable[Any, str]):
+class Embed(_Routable[Any, str], Given[Any]):
     """Run a flow in a state of its own. Its terminals are this step's ports.
 
     `flow` may be the name of the flow being built, which then embeds itself, or a list, from
@@ -157,7 +162,7 @@ class Wait(_Routable[Any, Plain | Literal["timeout"]]):
 class Sleep(_Routable[Any, Plain]):
     """Park the strand for a time, which a restart neither resets nor skips."""
 
-    duration: Duration
+    duration: Duration | str
     _: KW_ONLY
     name: str | None = None
 

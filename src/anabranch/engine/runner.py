@@ -78,7 +78,7 @@ class Request:
         if timeout is not None and not is_duration(self.timeout):
             raise UsageError(f"timeout must be more than zero seconds, not {timeout!r}.")
         try:
-            codec, state = flow.codec, conform(state, flow.state, flow.codec)
+            codec, state = flow.codec, conform(flow.definition.filled(state), flow.state, flow.codec)
             self.state = (
                 State.of(codec, codec.copy(state)) if loose else State(codec, codec.encode(state))
             )
@@ -94,7 +94,8 @@ class Request:
     def must_repeat(self, flow: str, wire: Wire) -> None:
         """Running an id again is the same request, or a mistake."""
         # A default that differs each time, such as a new UUID, is no part of what was asked.
-        again = self.flow.codec.encode(conform(self._input, self.flow.state, self.flow.codec))
+        given = self.flow.definition.filled(self._input)
+        again = self.flow.codec.encode(conform(given, self.flow.state, self.flow.codec))
         if flow != self.flow.name or not _equal(wire, self.state.wire, again):
             what = f"flow, {flow!r}" if flow != self.flow.name else "input"
             raise UsageError(

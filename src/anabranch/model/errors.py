@@ -15,6 +15,12 @@ class Fault(NamedTuple):
 
     place: str
     message: str
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        where = self.file if self.line is None else f"{self.file}:{self.line}"
+        return ": ".join(filter(None, (where, self.place, self.message)))
 
 
 class FlowError(AnabranchError):
@@ -27,7 +33,7 @@ class FlowError(AnabranchError):
 
     def __str__(self) -> str:
         count = f"{len(self.faults)} faults" if len(self.faults) > 1 else "a fault"
-        lines = "".join(f"\n  {place}: {message}" for place, message in self.faults)
+        lines = "".join(f"\n  {fault}" for fault in self.faults)
         return f"Flow {self.flow!r} has {count}:{lines}"
 
 

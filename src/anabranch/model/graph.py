@@ -55,6 +55,7 @@ class Single(Placement, kw_only=True):
     retry: Retry | None = None
     timeout: float | None = None
     once: bool = False
+    parameters: dict[str, Any] = {}
 
 
 class Split(Placement, kw_only=True):
@@ -76,7 +77,10 @@ class Gather(Placement, kw_only=True):
 
 
 class Scatter(Placement, kw_only=True):
-    """Its body is a `function` or a `flow`. `retry` and `timeout` apply to a function."""
+    """Its body is a `function` or a `flow`. `retry` and `timeout` apply to a function.
+
+    `concurrency` and `deadline` may be expressions.
+    """
 
     over: str
     function: str | None = None
@@ -85,7 +89,9 @@ class Scatter(Placement, kw_only=True):
     inputs: dict[str, str] = {}
     into: str | None = None
     strategy: str | None = None
-    concurrency: int = 16
+    parameters: dict[str, Any] = {}
+    concurrency: int | str = 16
+    deadline: float | str | None = None
     on_error: OnError = "fail"
     errors: str | None = None
     retry: Retry | None = None
@@ -126,6 +132,7 @@ class Embedded(Placement, kw_only=True):
     by: str | None = None
     inputs: dict[str, str] = {}
     outputs: dict[str, str] = {}
+    parameters: dict[str, Any] = {}
 
 
 class Wait(Placement, kw_only=True):
@@ -137,7 +144,7 @@ class Wait(Placement, kw_only=True):
 
 
 class Sleep(Placement, kw_only=True):
-    seconds: float
+    seconds: float | str
 
 
 class Terminal(Placement, kw_only=True):

@@ -186,7 +186,10 @@ def _settings(placement: g.Placement) -> Iterator[str]:
             else:
                 yield from _count("join", placement.join)
         case g.Scatter():
-            yield from _count("concurrency", placement.concurrency)
+            if not _is_expression(placement.concurrency):
+                yield from _count("concurrency", placement.concurrency)
+            if not (placement.deadline is None or _is_expression(placement.deadline)):
+                yield from _duration("deadline", placement.deadline)
             if placement.on_error == "continue" and placement.errors is None:
                 yield 'has on_error="continue", so it needs errors=, a path for the failed items.'
             if placement.on_error == "fail" and placement.errors is not None:
@@ -201,8 +204,12 @@ def _settings(placement: g.Placement) -> Iterator[str]:
             yield "has both catch= and fallback=. Keep the one that should recover."
         case g.Embedded() if not placement.flows or (placement.flows[1:] and placement.by is None):
             yield "needs one flow, or several and by=, the path that names the one to run."
-        case g.Sleep():
+        case g.Sleep() if not _is_expression(placement.seconds):
             yield from _duration("duration", placement.seconds, zero=True)
+
+
+def _is_expression(value: object) -> bool:
+    return isinstance(value, str) and "{{" in value
 
 
 def _needs(split: g.Split) -> Iterator[str]:

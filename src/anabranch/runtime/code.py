@@ -1,11 +1,25 @@
 """User code, and the flow definitions that name it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field
+from inspect import Signature
 from opcode import opmap
 from typing import Any, NamedTuple
 
 from anabranch.model.graph import DONE, FlowModel
+
+
+class Parameter(NamedTuple):
+    """A keyword-only argument of a node, which each placement gives a value."""
+
+    hint: Any = Any
+    default: Any = Signature.empty
+    about: str = ""
+
+    @property
+    def required(self) -> bool:
+        return self.default is Signature.empty
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +36,9 @@ class Code:
     gives: Any = Any
     watched: bool = True
     """Whether a death of the process may be its fault."""
+    parameters: Mapping[str, Parameter] = field(default_factory=dict, compare=False)
+    check: Callable[[Mapping[str, Any]], Iterable[str]] | None = None
+    """What else is wrong with the parameters, as they are written."""
 
     @property
     def awaits(self) -> bool:
@@ -93,6 +110,15 @@ class Definition:
     migrations: Sequence[Migration] = ()
     starts: dict[str, Any] = field(default_factory=dict)
     """The `Flow` that each name in a terminal's `start` stands for."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    prepare: Code | None = None
+    """Makes its state from an enclosing one and parameters, where it is embedded."""
+
+    def filled(self, state: Any) -> Any:
+        """An input with the defaults that it lacks."""
+        if not (self.defaults and isinstance(state, Mapping)):
+            return state
+        return deepcopy(dict(self.defaults)) | dict(state)
 
     def family(self) -> list["Definition"]:
         """Itself and every flow that it can run, at any depth."""

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from anabranch.expressions.template import has_expression
 from anabranch.model import graph as g
 from anabranch.model.topology import ENTRYPOINTS, Topology
 from anabranch.runtime import embedded, loop, once, scatter, single, split, try_, undo, wait
 from anabranch.runtime.code import Definition
+from anabranch.runtime.parameters import Arguments, bound
 from anabranch.runtime.step import Body, Plan, Step
 
 _RUNNERS: dict[type, Any] = {
@@ -48,7 +50,7 @@ def _body(plan: Plan, graph: g.Graph, owner: str) -> Body:
 
 
 def _link(step: Step[Any], topology: Topology) -> None:
-    plan, placement = step.plan, step.placement
+    plan, placement, flow = step.plan, step.placement, step.plan.definition
     step.routes = {port: plan.steps[target] for port, target in placement.routes.items()}
     for name, graph in placement.bodies().items():
         step.bodies[name] = _body(plan, graph, f"{step.id}:{name}")
@@ -69,10 +71,17 @@ def _link(step: Step[Any], topology: Topology) -> None:
         case g.Try():
             handlers = (placement.catch, placement.fallback, placement.finally_)
             step.guards |= any(handler is not None for handler in handlers)
+            if has_expression(placement.fallback):
+                step.arguments = {None: Arguments.for_paths(placement.fallback or {}, flow.state)}
+        case g.Embedded():
+            step.arguments = {name: _for_flow(placement, name, flow) for name in placement.flows}
+        case g.Scatter(flow=str(name)):
+            step.arguments = {None: Arguments.for_paths(placement.parameters, flow.flows[name].state)}
         case g.Scatter(function=str(name)):
-            step.code = plan.definition.code[name]
+            step.code = code = flow.code[name]
+            step.arguments = {None: Arguments(placement.parameters, code.parameters, flow.state)}
         case g.Single():
-            step.code = code = plan.definition.code[placement.node]
+            step.code = code = bound(flow.code[placement.node], placement.parameters, flow)
             step.returns = {port: step.routes[port] for port in code.ports}
             if g.DONE in code.ports:
                 step.returns[None] = step.routes[g.DONE]
@@ -82,3 +91,10 @@ def _link(step: Step[Any], topology: Topology) -> None:
                 step.run = once.run
             elif not (step.guards or step.narrows or special):
                 step.quick = code.is_async
+
+
+def _for_flow(placement: g.Embedded, name: str, outer: Definition) -> Arguments:
+    inner = outer.flows[name]
+    if inner.prepare is None:
+        return Arguments.for_paths(placement.parameters, inner.state)
+    return Arguments(placement.parameters, inner.prepare.parameters, outer.state)

@@ -2,14 +2,19 @@
 
 import asyncio
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from anabranch.model.address import POST, PRE, Address, Frame
 from anabranch.model.errors import FailedEnd, Refusal, suggest
 from anabranch.model.graph import DONE, Embedded, Terminal
 from anabranch.runtime import keys, undo
+from anabranch.runtime.calls import ask
+from anabranch.runtime.context import Context
 from anabranch.runtime.crew import Crew
 from anabranch.runtime.failure import Crashed, Failure, Stopped
+from anabranch.runtime.parameters import Scope
 from anabranch.runtime.step import Plan, Step
 from anabranch.runtime.strand import Strand
 from anabranch.runtime.try_ import ensure
@@ -119,10 +124,11 @@ async def run(strand: Strand, step: Step[Embedded]) -> Step[Any]:
         strand.note("flow", name)
     start = None
     if strand.find(None) is None:
-        if placement.inputs == undo.WHOLE:
+        flow = plan.definition
+        if placement.inputs == undo.WHOLE and not (placement.parameters or flow.defaults):
             start = State(codec, strand.state.settled())
         else:
-            start = isolated(strand, plan, mapped(codec, strand.working(), placement.inputs))
+            start = isolated(strand, plan, await _given(strand, step, name))
     child = strand.child(None, start)
     if strand.state.swapped is not None:
         child.state.mind_swaps()
@@ -144,6 +150,17 @@ async def run(strand: Strand, step: Step[Embedded]) -> Step[Any]:
     return strand.advance(
         port, strand.replace(codec.encode(state)) if replaces else strand.changes()
     )
+
+
+async def _given(strand: Strand, step: Step[Embedded], name: str) -> dict[str, Any]:
+    """The values that an embedded flow starts with, by path."""
+    state, codec = strand.working(), strand.run.codec
+    values = mapped(codec, state, step.placement.inputs)
+    given = step.arguments[name](Scope(state, Context(strand)))
+    if (prepare := step.plan.flows[name].definition.prepare) is None:
+        return values | given
+    prepare = replace(prepare, function=partial(prepare.function, **given))
+    return {"": codec.copy(await ask(strand, prepare, state))} | values
 
 
 def _choose(strand: Strand, placement: Embedded) -> str:
@@ -194,7 +211,7 @@ def isolated(strand: Strand, plan: Plan, values: Mapping[str, Any]) -> State:
 def assembled(codec: Codec, plan: Plan, values: Mapping[str, Any]) -> Any:
     """A new state for a flow, from values by path. The path "" gives all of it."""
     fields = {path: value for path, value in values.items() if path and "." not in path}
-    whole = values.get("", {})
+    whole = plan.definition.filled(values.get("", {}))
     state = conform(whole | fields if type(whole) is dict else whole, plan.definition.state, codec)
     for path, value in values.items():
         if "." in path or (path and type(whole) is not dict):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from math import inf
 from typing import Any
 
 from anabranch.model.graph import DONE, FAILED, Scatter
@@ -75,7 +76,8 @@ class Harvest:
         elif self._strategy is not None:
             journal = self._journal
             # One slow item must not make memory follow the list: the others wait in the store.
-            crowded = len(self._early) > 2 * self._scatter.concurrency and self._strand.memo
+            memo = self._strand.memo
+            crowded = len(self._early) > (2 * memo.concurrency if memo else inf)
             spills = crowded and journal is not None and index != self._folded
             self._early[index] = journal.length - 1 if journal and spills else (port, value)
             self._fold()

@@ -6,7 +6,9 @@ from functools import partial
 from inspect import isawaitable
 from itertools import count
 from time import monotonic
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from anabranch.model.address import Address, Frame
 from anabranch.model.errors import FailedEnd
@@ -14,16 +16,19 @@ from anabranch.model.graph import DONE, Scatter
 from anabranch.runtime import entries
 from anabranch.runtime.calls import AWAIT, call, retrying
 from anabranch.runtime.code import Code
+from anabranch.runtime.context import Context
 from anabranch.runtime.crew import Crew
 from anabranch.runtime.embedded import isolated, mapped, run_flow
 from anabranch.runtime.failure import Failure, Parked, Stopped
 from anabranch.runtime.harvest import Harvest
+from anabranch.runtime.parameters import Scope, setting
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
 from anabranch.state.codec import SCALARS
 from anabranch.state.working import State
 
 _STINT = 0.002
+_Count = Annotated[int, Meta(ge=1)]
 
 
 async def run(strand: Strand, step: Step[Scatter]) -> Step[Any]:
@@ -38,6 +43,7 @@ class _Scattering:
         self.strand, self.step, self.scatter = strand, step, step.placement
         self.state = strand.working()
         self.items = strand.pinned_list(self.scatter.over)
+        self.concurrency = setting(strand, self.scatter.concurrency, _Count, "concurrency")
         strand.begin(step, {"total": len(self.items)})
         self.crew = Crew(strand)
         self.hired = count()
@@ -55,7 +61,7 @@ class _Scattering:
         crew, strand = self.crew, self.strand
         while True:
             wanted = self.hands_wanted + len(crew.ready)
-            for _ in range(min(wanted, self.scatter.concurrency - crew.running)):
+            for _ in range(min(wanted, self.concurrency - crew.running)):
                 crew.spawn(self._work)
             if not crew.running:
                 break
@@ -75,7 +81,7 @@ class _Scattering:
         # A function that cannot ask where it is needs no strand of its own: it borrows this one.
         hand = None
         if scatter.function and not (
-            scatter.retry or scatter.inputs or self.step.code.takes_context
+            scatter.retry or scatter.inputs or scatter.parameters or self.step.code.takes_context
         ):
             hand = strand.child(f"worker {next(self.hired)}", State(run.codec, None))
             hand.stopped |= self.failure is not None
@@ -148,7 +154,7 @@ class _Scattering:
             plan, start = self.step.plan.flows[scatter.flow], None
             if strand.find(index) is None:
                 item = {scatter.item or "": strand.run.codec.copy(self.items[index])}
-                start = isolated(strand, plan, item | self._inputs())
+                start = isolated(strand, plan, item | self._inputs(index))
             child = strand.child(index, start)
             child.stopped |= self.failure is not None
             try:
@@ -161,15 +167,19 @@ class _Scattering:
             self.harvest.add(index, terminal.name, child.state.loosen())
         strand.drop(child)
 
-    def _inputs(self) -> dict[str, Any]:
-        return mapped(self.strand.run.codec, self.state, self.scatter.inputs)
+    def _inputs(self, index: int) -> dict[str, Any]:
+        values = mapped(self.strand.run.codec, self.state, self.scatter.inputs)
+        if self.scatter.parameters:
+            scope = Scope(self.state, Context(self.strand), item=self.items[index], index=index)
+            values |= self.step.arguments[None](scope)
+        return values
 
     async def _call(self, child: Strand, index: int) -> Any:
         code, codec = self.step.code, child.run.codec
         if entries.RESULT in child.notes:
             return codec.decode(child.notes[entries.RESULT])
-        if self.scatter.inputs:
-            code = replace(code, function=partial(code.function, **self._inputs()))
+        if self.scatter.inputs or self.scatter.parameters:
+            code = replace(code, function=partial(code.function, **self._inputs(index)))
         value = await call(child, code, codec.copy(self.items[index]), self.scatter.timeout)
         if child.draft and (transaction := entries.take(child)):
             result = codec.encode(value) if self.harvest.wanted else None

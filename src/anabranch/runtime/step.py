@@ -11,6 +11,7 @@ from anabranch.runtime.code import Code, Definition
 from anabranch.state.hints import fields_of
 
 if TYPE_CHECKING:
+    from anabranch.runtime.parameters import Arguments
     from anabranch.runtime.strand import Strand
 
 P = TypeVar("P", bound=Placement, covariant=True)
@@ -18,12 +19,14 @@ P = TypeVar("P", bound=Placement, covariant=True)
 
 class Step(Generic[P]):
     __slots__ = (
-        "bodies", "code", "graph", "guards", "id", "narrows", "owes", "placement", "plan", "quick",
-        "recovers", "rejoins", "returns", "routes", "run", "undo",
+        "arguments", "bodies", "code", "graph", "guards", "id", "narrows", "owes", "placement",
+        "plan", "quick", "recovers", "rejoins", "returns", "routes", "run", "undo",
     )  # fmt: skip
 
     run: Callable[["Strand", Any], Awaitable["Step[Any]"]]
     code: Code
+    arguments: dict[str | None, "Arguments"]
+    """Its parameters or its fallback, by the name of the flow that they are for, if any."""
 
     def __init__(self, placement: P, plan: "Plan", graph: Topology | None) -> None:
         self.id = placement.id

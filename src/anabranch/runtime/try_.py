@@ -4,11 +4,14 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from anabranch.expressions.template import has_expression
 from anabranch.model.graph import OUT, Try
 from anabranch.runtime import undo
 from anabranch.runtime.calls import back_off, schedule_retry
+from anabranch.runtime.context import Context
 from anabranch.runtime.failure import Failure, Stopped
 from anabranch.runtime.keys import FIRST_VISIT
+from anabranch.runtime.parameters import Scope
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
 from anabranch.runtime.walk import walk, walk_until
@@ -86,8 +89,11 @@ async def _recovering(strand: Strand, step: Step[Try]) -> Step[Any]:
                 raise
             strand.note("failure", strand.keep(raised))
     if placement.fallback is not None:
-        state = strand.working()
-        for path, value in placement.fallback.items():
+        state, values = strand.working(), placement.fallback
+        if has_expression(values):
+            error = strand.revive(strand.notes["failure"])
+            values = step.arguments[None](Scope(state, Context(strand), error=error))
+        for path, value in values.items():
             paths.write(state, path, strand.run.codec.copy(value))
         strand.save()
         return step.plan.steps[OUT]

@@ -10,6 +10,9 @@ from anabranch.model.graph import DONE, Sleep, Wait
 from anabranch.runtime import keys
 from anabranch.runtime.calls import ask
 from anabranch.runtime.failure import Parked
+from anabranch.model.retry import Duration, seconds
+from anabranch.model.validate import is_duration
+from anabranch.runtime.parameters import setting
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
 from anabranch.state import paths
@@ -125,8 +128,12 @@ def key_of(value: object) -> str | None:
 
 async def run_sleep(strand: Strand, step: Step[Sleep]) -> Step[Any]:
     run = strand.run
-    if strand.begin(step):
-        strand.note("sleep", run.now() + step.placement.seconds)
+    strand.begin(step)
+    if "sleep" not in strand.notes:
+        duration = seconds(setting(strand, step.placement.seconds, Duration, "duration"))
+        if not is_duration(duration, zero=True):
+            raise Refusal(f"the duration must be zero or more seconds, not {duration!r}.")
+        strand.note("sleep", run.now() + duration)
     if not strand.stopped and (until := strand.notes["sleep"]) > run.now():
         run.arm(strand, "wait", until, strand.wake)
         raise Parked

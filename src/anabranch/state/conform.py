@@ -5,12 +5,14 @@ import typing
 from collections import defaultdict, deque
 from collections.abc import Mapping, Set
 from contextlib import suppress
+from datetime import timedelta
 from enum import Enum
 from functools import lru_cache
 from typing import Any, NamedTuple, get_args, get_origin
 
 import msgspec
 
+from anabranch.model.durations import parse_duration
 from anabranch.model.errors import UsageError, ValueRefused, suggest
 from anabranch.state import custom, hints
 from anabranch.state.blob import Blob
@@ -216,6 +218,9 @@ def _leaf(value: Any, cls: type, hint: Any) -> Any:
     try:
         if issubclass(cls, FROM_TEXT) and isinstance(value, str):
             return cls(value)
+        if cls is timedelta and isinstance(value, str):
+            if (seconds := parse_duration(value)) is not None:
+                return timedelta(seconds=seconds)
         if cls is Blob and isinstance(value, bytes):
             return Blob(value)
         return msgspec.convert(value, cls)

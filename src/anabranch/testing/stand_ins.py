@@ -74,6 +74,9 @@ def _put(holder: Definition, placement: g.Placement, stand_in: Callable[..., Any
     else:
         assert isinstance(placement, g.Single)
         code, placement.node = _as_node(stand_in, original), name
+    # A stand-in gets those of the parameters that it asks for.
+    given = placement.parameters
+    placement.parameters = {each: given[each] for each in given if each in code.parameters}
     fitted = dataclasses.replace(code, ports=original.ports, gives=original.gives)
     holder.code = {**holder.code, name: fitted}
 

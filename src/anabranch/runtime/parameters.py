@@ -1,0 +1,209 @@
+"""The values of parameters, from what a flow has written for them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Generic, TypeVar, cast, get_args
+
+from anabranch.expressions.template import Template, has_expression
+from anabranch.model.errors import Refusal, ValueRefused
+from anabranch.runtime.code import Code, Definition, Parameter
+from anabranch.runtime.context import Context
+from anabranch.runtime.strand import Strand
+from anabranch.state import hints, paths
+from anabranch.state.codec import SCALARS, Codec
+from anabranch.state.conform import conform
+from anabranch.state.secret import Secret
+
+T = TypeVar("T", covariant=True)
+
+NAMES = ("state", "parent", "loop", "error", "run", "secrets")
+PER_ITEM = ("item", "index")
+
+
+class ParameterRefused(Refusal):
+    """An expression came to a value that its parameter does not take."""
+
+
+class Scope(Mapping[str, Any]):
+    """What expressions see. Most names cost something, so each is looked up when it is used."""
+
+    def __init__(self, state: Any, ctx: Context[Any], **more: Any) -> None:
+        self.ctx, self._known = ctx, {"state": state, **more}
+
+    @property
+    def codec(self) -> Codec:
+        return self.ctx._strand.run.codec
+
+    def plus(self, more: Mapping[str, Any]) -> "Scope":
+        return Scope(ctx=self.ctx, **{**self._known, **more})
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._known:
+            return self._known[name]
+        if name == "run":
+            return {"id": self.ctx.run_id}
+        if name in ("parent", "loop", "error"):
+            return getattr(self.ctx, name)
+        raise KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys([*self._known, "parent", "loop", "error", "run"]))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+
+class StatePath(str):
+    """The type of a parameter that is a dotted path. It is checked against the state's type."""
+
+    _hint: Any = Any
+
+    def read(self, state: Any) -> Any:
+        return paths.read(state, self)
+
+    def write(self, state: Any, value: Any) -> None:
+        """Data such as JSON becomes the type that the state declares here."""
+        try:
+            value = conform(value, self._hint)
+        except ValueRefused as refusal:
+            raise refusal.under(str(self)) from None
+        paths.write(state, str(self), value)
+
+
+class Expression(Generic[T]):
+    """The type of a parameter that the node evaluates itself, by calling it."""
+
+    def __init__(self, name: str, template: Template, hint: Any, scope: Scope) -> None:
+        self._name, self._template, self._hint, self._scope = name, template, hint, scope
+
+    @property
+    def source(self) -> Any:
+        """What the flow has written."""
+        return self._template.source
+
+    def __call__(self, **names: Any) -> T:
+        scope = self._scope.plus(names) if names else self._scope
+        return cast(T, _value(self._name, self._template, self._hint, scope))
+
+    def parts(self) -> list[tuple[str, bool]]:
+        """The pieces of a text, each with whether it came from an expression."""
+        return self._template.parts(self._scope)
+
+    def within(self, source: Any) -> "Expression[Any]":
+        """A piece of the source, by itself."""
+        return Expression(self._name, Template(source), Any, self._scope)
+
+
+class PerItem(Expression[T]):
+    """An expression that is called with `item` and `index`."""
+
+
+def lazy_part(hint: Any) -> tuple[type[Expression[Any]] | None, Any]:
+    """The kind of Expression that a type asks for, if any, and the type of the value."""
+    for option in hints.options(hint):
+        if hints.is_a(option, Expression):
+            return hints.class_of(option), (Any, *get_args(option))[-1]
+    return None, hint
+
+
+def with_paths(value: Any, hint: Any, make: Callable[[Any], Any]) -> Any:
+    """The value, with `make` applied where its type has a StatePath."""
+    for option in hints.options(hint):
+        first = (*get_args(option), None)[0]
+        if option is StatePath and isinstance(value, str):
+            return make(value)
+        if first is StatePath and isinstance(value, dict) and hints.is_a(option, Mapping):
+            return {make(key): each for key, each in value.items()}
+        if first is StatePath and isinstance(value, list) and hints.is_a(option, list):
+            return list(map(make, value))
+    return value
+
+
+def _value(name: str, template: Template, hint: Any, scope: Scope) -> Any:
+    return _fitted(name, template.evaluate(scope), hint, scope)
+
+
+def _fitted(name: str, value: Any, hint: Any, scope: Scope) -> Any:
+    try:
+        try:
+            return conform(value, hint, scope.codec)
+        except ValueRefused:
+            return conform(_revealed(value), hint, scope.codec)
+    except ValueRefused as refusal:
+        raise ParameterRefused(f"the value for {name!r} does not fit: {refusal}") from None
+
+
+def _revealed(value: Any) -> Any:
+    """For a type that has text where a secret was given."""
+    if type(value) is dict:
+        return {key: _revealed(each) for key, each in value.items()}
+    if type(value) is list:
+        return list(map(_revealed, value))
+    return value.reveal() if type(value) is Secret else value
+
+
+class Arguments:
+    """The parameters of one placement. `state` is the type that paths among them are in."""
+
+    def __init__(
+        self, written: Mapping[str, Any], declared: Mapping[str, Parameter], state: Any
+    ) -> None:
+        def path(text: str) -> StatePath:
+            made = StatePath(text)
+            made._hint = hints.hint_at(state, text)
+            return made
+
+        self._makers = {
+            name: _maker(name, value, declared[name].hint, path) for name, value in written.items()
+        }
+
+    @classmethod
+    def for_paths(cls, written: Mapping[str, Any], state: Any) -> "Arguments":
+        """Values by path, for a state of this type."""
+        return cls(written, {path: Parameter(hints.hint_at(state, path)) for path in written}, Any)
+
+    def __call__(self, scope: Scope) -> dict[str, Any]:
+        return {name: make(scope) for name, make in self._makers.items()}
+
+
+def _maker(
+    name: str, value: Any, hint: Any, path: Callable[[str], StatePath]
+) -> Callable[[Scope], Any]:
+    lazy, inner = lazy_part(hint)
+    if value is None and type(None) in hints.options(hint):
+        return lambda _: None
+    if lazy is not None:
+        return partial(lazy, name, Template(value), inner)
+    value = with_paths(value, hint, path)
+    if type(value) is StatePath:
+        return lambda _: value
+    if type(value) is hint and hint in SCALARS and not has_expression(value):
+        return lambda _: value
+    return partial(_value, name, Template(value), hint)
+
+
+def bound(code: Code, written: Mapping[str, Any], flow: Definition) -> Code:
+    """A node that is given its parameters by whoever calls it with a state and a context."""
+    if not written:
+        return code
+    arguments, function = Arguments(written, code.parameters, flow.state), code.function
+
+    def call(state: Any, ctx: Context[Any]) -> Any:
+        given = arguments(Scope(state[0] if code.batch else state, ctx))
+        return function(state, ctx, **given) if code.takes_context else function(state, **given)
+
+    return replace(code, function=call, takes_context=True)
+
+
+def asking(expression: str) -> Code:
+    """An expression in the place of a function of the state."""
+    template = Template(expression)
+    return Code(lambda state, ctx: template.evaluate(Scope(state, ctx)), False, takes_context=True)
+
+
+def setting(strand: Strand, value: Any, hint: Any, name: str = "setting") -> Any:
+    """A setting of the strand's step, which may be an expression."""
+    if not isinstance(value, str):
+        return value
+    return _value(name, Template(value), hint, Scope(strand.working(), Context(strand)))
