@@ -1,5 +1,8 @@
 """Typed workflow graphs that run in parallel, survive `kill -9`, and need one SQLite file."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from anabranch.authoring.base import Body, Step
 from anabranch.authoring.flow import Flow
 from anabranch.authoring.nodes import Node, node
@@ -32,6 +35,18 @@ from anabranch.state.blob import Blob
 from anabranch.state.custom import TypeCodec
 from anabranch.state.secret import Secret
 
+if TYPE_CHECKING:
+    from anabranch.formats.documents.loading import load
+    from anabranch.formats.documents.saving import save
+else:
+
+    def __getattr__(name):
+        """A program that has no documents should not pay for importing them."""
+        if name not in (modules := {"load": "loading", "save": "saving"}):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"anabranch.formats.documents.{modules[name]}"), name)
+
+
 __all__ = [
     "AnabranchError",
     "Append",
@@ -45,8 +60,6 @@ __all__ = [
     "Engine",
     "Event",
     "Expression",
-    "PerItem",
-    "StatePath",
     "Failure",
     "Flow",
     "FlowError",
@@ -58,6 +71,7 @@ __all__ = [
     "Migration",
     "Node",
     "Partition",
+    "PerItem",
     "Reduce",
     "Result",
     "Retry",
@@ -67,6 +81,7 @@ __all__ = [
     "Secret",
     "Sleep",
     "Split",
+    "StatePath",
     "Step",
     "StoreError",
     "Strategy",
@@ -74,5 +89,7 @@ __all__ = [
     "TypeCodec",
     "UsageError",
     "Wait",
+    "load",
     "node",
+    "save",
 ]

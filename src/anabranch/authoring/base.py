@@ -27,6 +27,8 @@ class Step(Generic[S_contra]):
     _bad_routes: tuple[object, ...] = ()
     """What `route` was given in place of a dict. It is reported with the flow's other faults."""
     _undo: Any = None
+    _source: Any = None
+    """Where a document has it."""
     _copied_from: "Step[Any] | None" = None
 
     @property

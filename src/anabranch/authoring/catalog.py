@@ -18,6 +18,7 @@ class Catalog:
 
     def __init__(self, report: Callable[[str, str], None]) -> None:
         self.code: dict[str, Code] = {}
+        self.nodes: dict[str, Any] = {}
         self._report = report
         self._nodes: dict[tuple[int, bool, tuple[str, ...]], Code] = {}
 
@@ -30,7 +31,9 @@ class Catalog:
                 self._nodes[key] = replace(code, check=node.check)
             return self._nodes[key]
 
-        return self._add(node.node_name, place, "", described)
+        if name := self._add(node.node_name, place, "", described):
+            self.nodes.setdefault(name, node)
+        return name
 
     def function(
         self, function: Any, name: str, place: str, role: str, keywords: Collection[str] = ()

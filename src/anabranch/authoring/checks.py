@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 from anabranch.authoring.parameters import Values
 from anabranch.expressions.template import has_expression
-from anabranch.model.retry import Duration
 from anabranch.model import graph as g
 from anabranch.model.errors import Fault, ValueRefused, suggest
+from anabranch.model.retry import Duration
 from anabranch.model.validate import port_faults
 from anabranch.runtime.code import Code, Definition
 from anabranch.state import hints

@@ -3,27 +3,22 @@
 import copy
 import hashlib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Generic
 
 import msgspec
 
 from anabranch.authoring.base import Body, Routes, S, Step, T
-from anabranch.authoring.checks import check
-from anabranch.authoring.declared import check_state, check_types, declared_classes
-from anabranch.authoring.lower import Lowering, within
-from anabranch.authoring.migrations import add_migrations
-from anabranch.authoring.nodes import Node
-from anabranch.authoring.signatures import BadSignature, describe
+from anabranch.authoring.building import Building, adopt
+from anabranch.authoring.declared import check_state
 from anabranch.authoring.steps import Embed
 from anabranch.contracts.store import StoredFlow
 from anabranch.model.errors import Fault, FlowError
 from anabranch.model.graph import FlowModel, Try
-from anabranch.model.validate import validate
 from anabranch.runtime.code import Definition, Migration
 from anabranch.runtime.compile import compile_plan
+from anabranch.runtime.step import Plan
 from anabranch.state.codec import Codec
 
 
@@ -39,7 +34,10 @@ class Flow(Step[Any], Generic[S]):
     """
 
     name: str
-    description = ""
+    state: Any
+    definition: Definition
+    codec: Codec
+    _origin: str
 
     def __init__(
         self,
@@ -57,42 +55,33 @@ class Flow(Step[Any], Generic[S]):
     ) -> None:
         if not isinstance(name, str) or not name:
             raise FlowError(str(name), [Fault("Flow", "needs a name: Flow(name, State, [steps]).")])
-        if isinstance(types, Iterable) and not isinstance(types, type | str):
-            types = tuple(types)
-        wrong_state, wrong_types = list(check_state(name, state)), list(check_types(name, types))
-        lowering = Lowering(name, Any if wrong_state else state)
-        lowering.definition.types = () if wrong_types else tuple(types)
-        lowering.faults += wrong_state + wrong_types
-        lowering.faults += _add_inputs(lowering.definition, defaults, prepare)
-        self.description = description
-        definition = lowering.lower(steps, pre, post)
-        lowering.faults += add_migrations(definition, migrations)
-        self._adopt(definition, lowering.own, lowering.faults)
+        building = Building(
+            self, name, state, types=types, migrations=migrations, defaults=defaults,
+            prepare=prepare, description=description,
+        )  # fmt: skip
+        building.lower(steps, pre, post)
+        building.finish(_callers_file())
+        self._compile(building.faults)
 
     @classmethod
     def from_definition(cls, definition: Definition) -> "Flow[Any]":
-        """A flow whose graph is wired by hand, as a document's is."""
+        """A flow whose graph is wired by hand."""
         flow = cls.__new__(cls)
-        faults = list(check_state(definition.model.name, definition.state))
-        flow._adopt(definition, definition.family(), faults)
+        flow.name, flow.state, flow.definition = definition.model.name, definition.state, definition
+        faults = list(check_state(flow.name, flow.state))
+        adopt(flow, definition.family(), faults, _callers_file())
+        flow._compile(faults)
         return flow
 
-    def _adopt(
-        self, definition: Definition, unchecked: list[Definition], faults: list[Fault]
-    ) -> None:
-        self.name, self.state, self.definition = definition.model.name, definition.state, definition
-        self.codec = Codec(declared_classes(definition, faults))
-        for each in unchecked:
-            each.starts |= {name: self for name, flow in each.starts.items() if flow == self.name}
-            found = [*validate(each.model), *check(each, self.codec)]
-            for place, message, *_ in found:  # a gather is written as part of its Split
-                faults.append(
-                    Fault(within(each, definition) + place.removesuffix(":gather"), message)
-                )
+    def _compile(self, faults: list[Fault]) -> None:
         if faults:
             raise FlowError(self.name, faults)
-        self.plan = compile_plan(definition)
-        self._origin = sys._getframe(2).f_globals.get("__file__") or ""
+        self.plan = compile_plan(self.definition)
+
+    @cached_property
+    def plan(self) -> Plan:
+        """Of a document's flows, most are only ever embedded, and need no plan of their own."""
+        return compile_plan(self.definition)
 
     def embed(
         self,
@@ -145,18 +134,8 @@ class Flow(Step[Any], Generic[S]):
         return for_notebook(self.definition)
 
 
-def _add_inputs(definition: Definition, defaults: Any, prepare: Any) -> Iterator[Fault]:
-    name = definition.model.name
-    if isinstance(defaults, Mapping):
-        definition.defaults = copy.deepcopy(dict(defaults))
-    elif defaults is not None:
-        yield Fault(name, f'defaults= must be a dict like {{"field": value}}, not {defaults!r:.60}.')
-    if prepare is not None:
-        function, own = (prepare.function, prepare.check) if type(prepare) is Node else (prepare, None)
-        try:
-            definition.prepare = replace(describe(function), check=own)
-        except BadSignature as error:
-            yield Fault(name, f"prepare= {error}")
+def _callers_file() -> str:
+    return sys._getframe(2).f_globals.get("__file__") or ""
 
 
 def _as_json(model: FlowModel) -> FlowModel:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from anabranch.authoring import steps as s
+from anabranch.authoring import wiring
 from anabranch.authoring.base import Step
 from anabranch.authoring.nodes import Node
 from anabranch.authoring.signatures import name_of
@@ -37,24 +38,26 @@ def id_of(step: Any, after: str = "") -> str:
         case Step(name=name) if name is not None:
             return text_of(name)
         case Node():
-            return text_of(step.node_name) + _destination(step.parameters)
+            return text_of(step.node_name) + destination(step.parameters)
         case s.Embed():
             return (
                 "|".join(str(getattr(each, "name", 0) or each) for each in candidates(step))
                 or "embed"
-            ) + _destination(step.parameters)
+            ) + destination(step.parameters)
         case s.Scatter() if callable(step.body) and not isinstance(step.body, Step):
             return f"scatter:{name_of(step.body)}"
         case s.Split() | s.Scatter() | s.Loop() | s.Try():
             first = next((each for each in inside(step) if isinstance(each, Step)), None)
             kind = type(step).__name__.lower()
             return kind if first is None else f"{kind}:{id_of(first, after)}"
+        case wiring.Fork():
+            return f"split:{next(iter(step.branches), '')}"
         case s.Sleep() if after:
             return f"sleep:{after}"
     return type(step).__name__.lower()
 
 
-def _destination(parameters: Mapping[str, Any]) -> str:
+def destination(parameters: Mapping[str, Any]) -> str:
     """A node that is placed many times, such as `http` or `set`, is told by where it writes."""
     values = list(parameters.values())
     where = parameters.get("into")

@@ -8,6 +8,7 @@ from anabranch.authoring.catalog import ports_of
 from anabranch.authoring.ids import inside
 from anabranch.authoring.nodes import Node
 from anabranch.authoring.signatures import BadSignature, describe_node
+from anabranch.authoring.wiring import Wired
 from anabranch.runtime.code import Code, Definition
 from anabranch.state import hints
 from anabranch.state.records import is_typed_dict
@@ -61,7 +62,7 @@ def _taken(step: Any) -> Iterator[Any]:
             yield code.takes
         elif isinstance(each, s.Embed) and each.inputs is None and (flow := flow_of(each.flow)):
             yield flow.state
-        elif isinstance(each, s.Split | s.Loop | s.Try | s.Group):
+        elif isinstance(each, s.Split | s.Loop | s.Try | s.Group | Wired):
             yield from _taken(each)
 
 

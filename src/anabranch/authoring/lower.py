@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from anabranch.authoring import steps as s
+from anabranch.authoring import wiring
 from anabranch.authoring.arguments import mend
 from anabranch.authoring.base import Step
 from anabranch.authoring.catalog import Catalog
@@ -22,7 +23,7 @@ from anabranch.runtime.code import Definition, Strategy
 
 RESULT = "result"
 """The field of an embedded flow's state that `into` takes."""
-_OFF_THE_END = "(end)"
+END_OF_BODY = "(end)"
 _DONE = id_of(s.End())
 
 
@@ -44,6 +45,9 @@ class Lowering:
         self._strategies: dict[str, Strategy] = {}
         model = g.FlowModel(name, g.Graph({}, []))
         self.definition = Definition(model, state, self._catalog.code, self._strategies)
+        self.definition.nodes = self._catalog.nodes
+        self.sources: dict[str, Any] = outer.sources if outer else {}
+        """Where a document has each place."""
         self.faults: list[Fault] = outer.faults if outer else []
         self.own: list[Definition] = outer.own if outer else []
         """The flow, and the bodies of its scatters, which are flows over their items."""
@@ -54,13 +58,8 @@ class Lowering:
 
     def lower(self, body: Any, pre: Any = (), post: Any = ()) -> Definition:
         model = self.definition.model
-        model.graph = graph = self._graph(body, "start", _OFF_THE_END)
-        last = [
-            (each, port) for each in _routes(graph) for port in each if each[port] == _OFF_THE_END
-        ]
-        for routes, port in last:
-            routes[port] = _DONE
-        if last:
+        model.graph = graph = self._wire(body, "start")
+        if _lead_on(graph, _DONE):
             graph.placements.append(g.Terminal(id=_DONE, name=g.DONE))
         model.pre = self._graph(pre, "pre") if pre else None
         model.post = self._graph(post, "post") if post else None
@@ -73,9 +72,17 @@ class Lowering:
 
     # Wiring
 
-    def _graph(self, body: Any, label: str, end: str = g.OUT) -> g.Graph:
+    def _graph(self, body: Any, label: str) -> g.Graph:
+        _lead_on(graph := self._wire(body, label), g.OUT)
+        return graph
+
+    def _wire(self, body: Any, label: str) -> g.Graph:
         placements: list[g.Placement] = []
-        return g.Graph({"main": self._body(body, end, placements, label)}, placements)
+        match list(flatten(body)):
+            case [wiring.Wired() as wired]:
+                self._body(wired.body, END_OF_BODY, placements, label)
+                return g.Graph(dict(wired.entrypoints), placements)
+        return g.Graph({"main": self._body(body, END_OF_BODY, placements, label)}, placements)
 
     def _body(self, body: Any, end: str, out: list[g.Placement], label: str) -> str:
         """Add a body's placements to `out`, leading on to `end`. Returns the id of its first."""
@@ -117,6 +124,11 @@ class Lowering:
                     routes[port] = self._placed.get(builtins.id(step._original), id_of(step))
 
     def _place(self, step: Step[Any], id: str, following: str, out: list[g.Placement]) -> None:
+        if step._source is not None:
+            self.sources[self._within + id] = step._source
+        if isinstance(step, wiring.Fork):
+            self._fork(step, id, step.rejoin, step.rejoin or following, out)
+            return
         placement, ports = self._placement(step, id, out)
         out.append(placement)
         placement.routes = dict.fromkeys(ports.onward, following)
@@ -139,7 +151,10 @@ class Lowering:
             case Node():
                 return self._single(step, id)
             case s.Split():
-                return self._split(step, id, out), _Ports()
+                self._fork(step, id, gather := f"{id}:gather", gather, out)
+                return self._gather(step, gather), _Ports()
+            case wiring.Gather():
+                return self._gather(step, id), _Ports()
             case s.Scatter():
                 ports = _Ports() if step.on_error == "fail" else _Ports(g.SCATTER_PORTS)
                 return self._scatter(step, id), ports
@@ -172,23 +187,32 @@ class Lowering:
             self._report(id, f"has once=True, so the answer {g.AGAIN!r} cannot be a port as well.")
         return single, _Ports(code.ports, required=code.ports if len(code.ports) > 1 else ())
 
-    def _split(self, step: s.Split[Any], id: str, out: list[g.Placement]) -> g.Gather:
-        """Adds the split and its branches. What follows is routed from the gather."""
-        gather = g.Gather(
-            id=f"{id}:gather", join=step.join, on_error=step.on_error, losers=step.losers,
-            report=step.report,
-        )  # fmt: skip
-        for path, rule in (step.merge or {}).items():
-            gather.merge[path] = (
-                rule if isinstance(rule, str) else self._catalog.rule(rule, path, id)
-            )
-        split = g.Split(id=id, gather=gather.id, timeout=seconds(step.timeout))
+    def _fork(
+        self,
+        step: s.Split[Any] | wiring.Fork,
+        id: str,
+        gather: str | None,
+        end: str,
+        out: list[g.Placement],
+    ) -> None:
+        """Adds a split and its branches. What follows is routed from the gather."""
+        split = g.Split(id=id, gather=gather, timeout=seconds(step.timeout))
         out.append(split)
         for branch, needed in (step.needs or {}).items():
             names = [needed] if isinstance(needed, str) else dict.fromkeys(needed)
             split.needs[text_of(branch)] = list(map(text_of, names))
         for branch, body in step.branches.items():
-            split.routes[text_of(branch)] = self._body(body, gather.id, out, text_of(branch))
+            split.routes[text_of(branch)] = self._body(body, end, out, text_of(branch))
+
+    def _gather(self, step: s.Split[Any] | wiring.Gather, id: str) -> g.Gather:
+        gather = g.Gather(
+            id=id, join=step.join, on_error=step.on_error, losers=step.losers, report=step.report
+        )
+        for path, rule in (step.merge or {}).items():
+            is_name = isinstance(rule, str)
+            gather.merge[path] = (
+                str(rule) if is_name else self._catalog.rule(rule, path, id.removesuffix(":gather"))
+            )
         return gather
 
     def _scatter(self, step: s.Scatter, id: str) -> g.Scatter:
@@ -262,6 +286,8 @@ class Lowering:
         for each in candidates(step):
             if flow := root if each == root.model.name else flow_of(each):
                 flows.append(flow)
+                if flow.prepare is not None and flow is not root:
+                    self.definition.embeds[flow.model.name] = each
             else:
                 advice = f"Give a Flow, or this flow's own name, {root.model.name!r}."
                 self._report(id, f"cannot embed {each!r:.60}. {advice}")
@@ -312,6 +338,14 @@ def within(flow: Definition, root: Definition) -> str:
     if flow is root:
         return ""
     return flow.model.name.removeprefix(f"{root.model.name}/").replace("/", " > ") + " > "
+
+
+def _lead_on(graph: g.Graph, end: str) -> bool:
+    """Give the routes that leave a graph their target. False if there are none."""
+    last = [(each, port) for each in _routes(graph) for port in each if each[port] == END_OF_BODY]
+    for routes, port in last:
+        routes[port] = end
+    return bool(last)
 
 
 def _routes(graph: g.Graph) -> list[dict[str, str]]:

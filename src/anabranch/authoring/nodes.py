@@ -158,5 +158,5 @@ def node(function: Any = None, /, **options: Any) -> Any:
         return lambda function: node(function, **options)
     if not isinstance(function, Node):
         return Node(function, **options)
-    changed = Node(function.function, **function.settings | options)
+    changed: Any = Node(function.function, **function.settings | options)
     return function._with(**vars(changed))

@@ -59,7 +59,7 @@ class Values:
         if has_expression(value):
             template = Template(value)
             if faults := list(template.faults(NAMES + PER_ITEM * per_item)):
-                yield from (f"in {name!r}: {fault}" for fault in faults)
+                yield from (f"{name!r}, {fault}" for fault in faults)
                 return
             for root, *path in dict.fromkeys(template.reads()):
                 if root == "state":

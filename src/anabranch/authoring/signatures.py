@@ -124,7 +124,9 @@ def describe_rule(function: Any) -> Code:
     return Code(function, is_async=False, takes_context=False)
 
 
-def describe_node(function: Callable[..., Any], *, batch: bool, ports: tuple[str, ...] = ()) -> Code:
+def describe_node(
+    function: Callable[..., Any], *, batch: bool, ports: tuple[str, ...] = ()
+) -> Code:
     """`ports` take the place of those in its return type."""
     code = describe(function)
     takes, gives = code.takes, code.gives

@@ -1,14 +1,22 @@
 """The app: the user's files and modules, and the flows in them."""
 
+import os
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
+from anabranch import nodes
 from anabranch.authoring.flow import Flow
 from anabranch.cli.importing import is_file, load
-from anabranch.model.errors import UsageError, suggest
+from anabranch.formats.documents.text import documents_at, is_document
+from anabranch.model.errors import FlowError, UsageError, suggest
 
+if TYPE_CHECKING:
+    from anabranch.formats.documents.names import Names
+
+BUILT_IN = [each for each in vars(nodes).values() if isinstance(each, Flow)]
 Flows = dict[str, Flow[Any]]
 """By the name of the variable."""
 
@@ -19,29 +27,71 @@ class App:
     def __init__(self, given: Sequence[str]) -> None:
         self.sources = list(given)
         """What another command needs as `--app` to have the same flows."""
-        self.flows: list[Flow[Any]] = []
+        self._modules: list[ModuleType] = []
+        self._documents: list[str] = []
+        """Files and folders."""
+        self._written: list[Flow[Any]] = []
+        self._loaded: dict[str, Flow[Any] | None] = {}
+        self._knows_project = False
         for source in given:
-            self._load(_split(source)[0], Path.cwd())
+            self._add(source, Path.cwd())
 
     def with_project(self) -> "App":
-        if not self.sources:
+        """Documents hold no code, so naming only those leaves the project's in place."""
+        if not (self._modules or self._knows_project):
+            self._knows_project = True
             sources, base = _project()
             for source in sources:
-                self._load(_split(source)[0], base)
+                self._add(source, base)
         return self
 
+    def _add(self, source: str, base: Path) -> None:
+        path = os.path.relpath(base / os.path.expanduser(source))
+        if is_document(source) or (is_file(source) and os.path.isdir(path)):
+            self._documents.append(path)
+        else:
+            self._load(_split(source)[0], base)
+
     def _load(self, source: str, base: Path) -> Flows:
-        variables = vars(load(source, base))
-        flows = {name: each for name, each in variables.items() if isinstance(each, Flow)}
-        self.flows += flows.values()
+        self._modules.append(module := load(source, base))
+        flows = {name: each for name, each in vars(module).items() if isinstance(each, Flow)}
+        self._written += flows.values()
         return flows
+
+    @property
+    def names(self) -> "Names":
+        from anabranch.formats.documents.names import Names
+
+        return Names([*self.with_project()._modules, *self._documents])
+
+    def _document(self, path: str, *, placeholders: bool = False) -> Flow[Any]:
+        from anabranch.formats.documents.loading import Loader
+
+        if (flow := self._loaded.get(key := os.path.realpath(path))) is None:
+            flow = self._loaded[key] = Loader(self.names, placeholders).load(path)
+        return flow
+
+    @property
+    def flows(self) -> list[Flow[Any]]:
+        """Of two with one name, the later counts."""
+        for path in self._documents:
+            for file in documents_at(path):
+                if os.path.realpath(file) not in self._loaded:
+                    try:
+                        self._document(file)
+                    except FlowError:
+                        if file == path:
+                            raise
+                        # One that is half written must not stop the rest of its folder.
+                        self._loaded[os.path.realpath(file)] = None
+        return [*filter(None, self._loaded.values()), *self._written]
 
     def named(self, name: str) -> Flow[Any] | None:
         return next((flow for flow in reversed(self.flows) if flow.name == name), None)
 
     def flow_for(self, name: str) -> Flow[Any] | None:
         """Like `named`, but also among the flows that the app's flows hand off to."""
-        found = self.flows[::-1]
+        found = [*BUILT_IN, *self.flows][::-1]
         for flow in found:
             if flow.name == name:
                 return flow
@@ -49,8 +99,11 @@ class App:
                 found += [started for started in each.starts.values() if started not in found]
         return None
 
-    def find(self, reference: str) -> Flow[Any]:
-        """The flow that FLOW stands for."""
+    def find(self, reference: str, *, placeholders: bool = False) -> Flow[Any]:
+        """The flow that FLOW stands for. With `placeholders`, a document may lack its nodes."""
+        if is_document(reference):
+            self.sources += [reference] * (reference not in self.sources)
+            return self._document(os.path.expanduser(reference), placeholders=placeholders)
         source, name = _split(reference)
         if name is None and not is_file(source) and (flow := self.with_project().named(source)):
             return flow

@@ -24,7 +24,10 @@ def check(args: Namespace, streams: Streams) -> int:
         flow = app.find(args.flow)
     except FlowError as error:
         if args.json:
-            faults = [fault._asdict() for fault in error.faults]
+            faults = [
+                {key: value for key, value in fault._asdict().items() if value is not None}
+                for fault in error.faults
+            ]
             streams.out.write_json({"flow": error.flow, "faults": faults})
         else:
             streams.out.write(str(error))

@@ -13,26 +13,20 @@ import anabranch
 from anabranch.model.errors import FlowError, UsageError
 
 _NOT_THEIRS = (os.path.dirname(anabranch.__file__) + os.sep, "<frozen ", importlib.__file__)
-_DOCUMENTS = (".yaml", ".yml", ".json", ".jsonld")
 
 
 def is_file(source: str) -> bool:
-    return source.lower().endswith((".py", *_DOCUMENTS)) or "/" in source or os.sep in source
+    return source.lower().endswith(".py") or "/" in source or os.sep in source
 
 
 def load(source: str, base: Path) -> ModuleType:
     """Import a file or a module, which is looked for from `base`."""
     path = base / os.path.expanduser(source)
-    if source.lower().endswith(_DOCUMENTS):
-        raise UsageError(
-            f"{source} is a document, which this version of Anabranch cannot load. "
-            "Give a Python file or module."
-        )
     if is_file(source) and not os.path.isfile(path):
         what = f"{source} is a folder" if os.path.isdir(path) else f"There is no file {source}"
-        raise UsageError(f"{what}. Give a Python file, such as flow.py, or a module.")
+        raise UsageError(f"{what}. Give a document, a Python file or a module.")
     if is_file(source) and path.suffix != ".py":
-        raise UsageError(f"{source} is not a Python file: its name must end in .py.")
+        raise UsageError(f"{source} must end in .py, .yaml or .jsonld to be read.")
     if not is_file(source) and not all(source.split(".")):
         raise UsageError(f"{source!r} names no Python file or module.")
     try:

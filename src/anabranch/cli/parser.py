@@ -1,16 +1,15 @@
 """The commands and their options."""
 
 import argparse
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
-from anabranch.cli import flows, graph, looking, recovery, running, upkeep
+from anabranch.cli import documents, flows, graph, looking, recovery, running, upkeep
+from anabranch.model.durations import parse_duration
 from anabranch.model.lifecycle import ENDS, Status
 
-_FLOW = "file.py[:name], module[:name], or the name of a flow in the app"
+_FLOW = "a document, file.py[:name], module[:name], or the name of a flow in the app"
 _AFTER = "a SEQ that history lists, a step's id for its last commit, or 0 for the input"
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _EXITS = (
     "Exit status: 0 completed; 1 failed, cancelled or timed out; 2 bad usage or input; 3 parked."
 )
@@ -64,7 +63,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     draw.add_argument("-o", "--output", metavar="FILE", help="a .svg, .png, .dot or .mmd to write")
     draw.add_argument("--format", choices=graph.FORMATS, help="by default the file's, or mermaid")
     command(upkeep.export, id="the run", file="a file that does not exist yet")
-    command(upkeep.import_, file="what export wrote")
+    import_ = command(documents.import_, file="a document, file.py[:name], or what export wrote")
+    import_.add_argument("-o", "--output", metavar="FILE", help="a new .yaml or .jsonld file")
+    command(documents.schema)
     prune = command(upkeep.prune)
     prune.add_argument(
         "--older-than", required=True, type=_age, metavar="AGE",
@@ -93,7 +94,7 @@ def _add_shared(parser: argparse.ArgumentParser, app: str) -> None:
     )
     group.add_argument(
         "--app", action="append", dest=app, metavar="FILE|MODULE",
-        help="code that holds flows; may be repeated",
+        help="code, a document or a folder/ of them; may be repeated",
     )  # fmt: skip
     group.add_argument("--json", action="store_true", help="print the result as JSON, alone")
 
@@ -109,13 +110,12 @@ def _moment(text: str) -> int | str:
 
 
 def _age(text: str) -> float:
-    """A unit is a must, and in lower case: 30 could mean days, and 6M months."""
-    if not (match := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])", text.strip())):
+    if (age := parse_duration(text)) is None:
         raise argparse.ArgumentTypeError(
             f"expected a number and one unit, such as 90s, 15m (minutes), 12h, 30d or 2w, "
             f"got {text!r}"
         )
-    return float(match[1]) * _UNITS[match[2]]
+    return age
 
 
 class _Version(argparse.Action):

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from anabranch.cli.app import App
+from anabranch.cli.app import BUILT_IN, App
 from anabranch.cli.output import Streams
 from anabranch.contracts.store import StoredRun
 from anabranch.engine.engine import Engine, default_store
@@ -51,7 +51,9 @@ class Session:
         if not (create or self.has_store):
             raise StoreError(f"There is no store at {self.path}. Name another with --store.")
         # No timers: a short command must not start on other runs' work and then drop it.
-        async with Engine(self.path, flows=self.app.flows, timers=False) as self.engine:
+        async with Engine(
+            self.path, flows=[*BUILT_IN, *self.app.flows], timers=False
+        ) as self.engine:
             yield self.engine
 
     def stored(self, id: str) -> StoredRun:

@@ -78,7 +78,10 @@ class Request:
         if timeout is not None and not is_duration(self.timeout):
             raise UsageError(f"timeout must be more than zero seconds, not {timeout!r}.")
         try:
-            codec, state = flow.codec, conform(flow.definition.filled(state), flow.state, flow.codec)
+            codec, state = (
+                flow.codec,
+                conform(flow.definition.filled(state), flow.state, flow.codec),
+            )
             self.state = (
                 State.of(codec, codec.copy(state)) if loose else State(codec, codec.encode(state))
             )

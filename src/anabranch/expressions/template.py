@@ -46,6 +46,12 @@ class Template:
     def __init__(self, source: Any) -> None:
         self.source = source
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is a text of one expression and nothing else, whose value keeps its type."""
+        pieces = _split(self.source) if isinstance(self.source, str) else ()
+        return len(pieces) == 1 and isinstance(pieces[0], _Expression)
+
     def faults(self, names: Collection[str]) -> Iterator[str]:
         """What is wrong whatever the state holds, if these are the names in reach."""
         for each in self._expressions():

@@ -89,10 +89,11 @@ class FailedEnd(AnabranchError):
     """A flow reached a terminal that is marked as failed."""
 
 
-def nearest(name: object, valid: Iterable[object]) -> str | None:
+def nearest(name: object, valid: Iterable[object], cutoff: float = 0.6) -> str | None:
     """The valid name that was probably meant."""
     names = {str(each).lower(): str(each) for each in valid}
-    return next((names[each] for each in get_close_matches(str(name).lower(), names, n=1)), None)
+    found = get_close_matches(str(name).lower(), names, 1, cutoff)
+    return names[found[0]] if found else None
 
 
 def suggest(name: object, valid: Iterable[object]) -> str:

@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field
 from inspect import Signature
 from opcode import opmap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from anabranch.model.graph import DONE, FlowModel
 
@@ -70,6 +70,14 @@ class Strategy:
     appends = False
     """Whether what it `writes` must be lists."""
 
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    """What it was made from, which is how a document names it."""
+
+    def __new__(cls, *positional: Any, **named: Any) -> Self:
+        made = super().__new__(cls)
+        made._arguments = positional, named
+        return made
+
     @property
     def name(self) -> str:
         return type(self).__name__
@@ -110,6 +118,10 @@ class Definition:
     migrations: Sequence[Migration] = ()
     starts: dict[str, Any] = field(default_factory=dict)
     """The `Flow` that each name in a terminal's `start` stands for."""
+    nodes: Mapping[str, Any] = field(default_factory=dict)
+    embeds: dict[str, Any] = field(default_factory=dict)
+    """The `Node` and the `Flow` that each name was made from, which its saved form needs."""
+    description: str = ""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     prepare: Code | None = None
     """Makes its state from an enclosing one and parameters, where it is embedded."""
@@ -122,7 +134,8 @@ class Definition:
 
     def family(self) -> list["Definition"]:
         """Itself and every flow that it can run, at any depth."""
-        found = [self]
+        found, seen = [self], {self}
         for each in found:
-            found += [inner for inner in dict.fromkeys(each.flows.values()) if inner not in found]
+            found += [inner for inner in dict.fromkeys(each.flows.values()) if inner not in seen]
+            seen.update(each.flows.values())
         return found

@@ -76,7 +76,9 @@ def _link(step: Step[Any], topology: Topology) -> None:
         case g.Embedded():
             step.arguments = {name: _for_flow(placement, name, flow) for name in placement.flows}
         case g.Scatter(flow=str(name)):
-            step.arguments = {None: Arguments.for_paths(placement.parameters, flow.flows[name].state)}
+            step.arguments = {
+                None: Arguments.for_paths(placement.parameters, flow.flows[name].state)
+            }
         case g.Scatter(function=str(name)):
             step.code = code = flow.code[name]
             step.arguments = {None: Arguments(placement.parameters, code.parameters, flow.state)}

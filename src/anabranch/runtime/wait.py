@@ -7,11 +7,11 @@ from typing import Any
 from anabranch.contracts.store import StoredWait
 from anabranch.model.errors import Refusal
 from anabranch.model.graph import DONE, Sleep, Wait
+from anabranch.model.retry import Duration, seconds
+from anabranch.model.validate import is_duration
 from anabranch.runtime import keys
 from anabranch.runtime.calls import ask
 from anabranch.runtime.failure import Parked
-from anabranch.model.retry import Duration, seconds
-from anabranch.model.validate import is_duration
 from anabranch.runtime.parameters import setting
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand

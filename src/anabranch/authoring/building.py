@@ -1,0 +1,83 @@
+"""The making of a flow, in stages, so that the flows of documents can embed each other."""
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from anabranch.authoring.checks import check
+from anabranch.authoring.declared import check_state, check_types, declared_classes
+from anabranch.authoring.lower import Lowering, within
+from anabranch.authoring.migrations import add_migrations
+from anabranch.authoring.nodes import Node
+from anabranch.authoring.signatures import BadSignature, describe
+from anabranch.model.errors import Fault
+from anabranch.model.validate import validate
+from anabranch.runtime.code import Definition
+from anabranch.state.codec import Codec
+
+if TYPE_CHECKING:
+    from anabranch.authoring.flow import Flow
+
+
+class Building:
+    """Fills in a flow. It can be embedded at once, and is sound if `finish` leaves no `faults`."""
+
+    def __init__(
+        self,
+        flow: "Flow[Any]",
+        name: str,
+        state: Any,
+        *,
+        types: Any,
+        migrations: Any,
+        defaults: Any,
+        prepare: Any,
+        description: str,
+    ) -> None:
+        if isinstance(types, Iterable) and not isinstance(types, type | str):
+            types = tuple(types)
+        wrong_state, wrong_types = list(check_state(name, state)), list(check_types(name, types))
+        self._lowering = lowering = Lowering(name, Any if wrong_state else state)
+        self.flow, self.faults, self.sources = flow, lowering.faults, lowering.sources
+        flow.name, flow.state, flow.definition = name, state, lowering.definition
+        flow.definition.types = () if wrong_types else tuple(types)
+        flow.definition.description = description
+        self.faults += wrong_state + wrong_types + add_migrations(flow.definition, migrations)
+        self.faults += (
+            Fault(name, each) for each in _add_inputs(flow.definition, defaults, prepare)
+        )
+
+    def lower(self, steps: Any, pre: Any, post: Any) -> None:
+        self._lowering.lower(steps, pre, post)
+
+    def finish(self, origin: str) -> None:
+        """All that it embeds must have been lowered. `origin` is the file that it is written in."""
+        adopt(self.flow, self._lowering.own, self.faults, origin)
+
+
+def adopt(flow: "Flow[Any]", unchecked: list[Definition], faults: list[Fault], origin: str) -> None:
+    flow.codec, flow._origin = Codec(declared_classes(flow.definition, faults)), origin
+    for each in unchecked:
+        each.starts |= {name: flow for name, given in each.starts.items() if given == flow.name}
+        for place, message, *_ in [*validate(each.model), *check(each, flow.codec)]:
+            # A gather is written as part of its Split.
+            place = within(each, flow.definition) + place.removesuffix(":gather")
+            faults.append(Fault(place, message))
+
+
+def _add_inputs(definition: Definition, defaults: Any, prepare: Any) -> Iterator[str]:
+    if isinstance(defaults, Mapping) and dict in (
+        definition.state,
+        getattr(definition.state, "__origin__", None),
+    ):
+        definition.defaults = copy.deepcopy(dict(defaults))
+    elif defaults is not None:
+        yield 'defaults= takes {"field": value}, and is for a state that is a plain dict.'
+    if prepare is not None:
+        node = prepare if isinstance(prepare, Node) else None
+        try:
+            code = describe(node.function if node else prepare)
+            definition.prepare = replace(code, check=node.check if node else None)
+        except BadSignature as error:
+            yield f"prepare= {error}"

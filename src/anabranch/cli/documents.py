@@ -1,0 +1,56 @@
+"""The commands that write documents."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from anabranch.cli import upkeep
+from anabranch.cli.app import App
+from anabranch.cli.exits import OK
+from anabranch.cli.output import Streams
+from anabranch.formats.documents.text import JSON, YAML, is_document, read, to_yaml
+from anabranch.model.errors import UsageError
+
+
+def import_(args: Namespace, streams: Streams) -> int:
+    """Convert a flow to a document of ours, or add an exported run to the store."""
+    is_code = args.file.endswith(".py") or ".py:" in args.file
+    if not (is_document(args.file) or is_code):
+        if args.output is not None:
+            raise UsageError("--output is for a flow. An exported run goes into the store.")
+        return upkeep.import_(args, streams)
+    output = args.output or ""
+    if output and not is_document(output):
+        raise UsageError(f"Cannot tell the format of {output}. End its name in .yaml or .jsonld.")
+    text = _converted(args, linked=output.lower().endswith(JSON) if output else args.json)
+    if not output:
+        streams.out.write(*text.removesuffix("\n").split("\n"))
+        return OK
+    try:
+        with open(output, "xb") as file:
+            file.write(text.encode())
+    except OSError as error:
+        advice = "Remove it, or name another." if Path(output).exists() else ""
+        raise UsageError(f"Cannot write {output}: {error.strerror}. {advice}".strip()) from None
+    streams.err.write(f"Wrote {output}.")
+    return OK
+
+
+def _converted(args: Namespace, *, linked: bool) -> str:
+    from anabranch.formats.documents.loading import translated
+    from anabranch.formats.documents.saving import document_of
+
+    app = App(args.app)
+    if not linked and is_document(args.file) and not args.file.lower().endswith(YAML):
+        # From tree to tree, which needs none of the code that the document names.
+        tree = read(args.file)
+        if (ours := translated(tree, args.file, app.names)) is not tree:
+            return to_yaml(ours)
+    return document_of(app.find(args.file), linked=linked)
+
+
+def schema(args: Namespace, streams: Streams) -> int:
+    """Print the JSON Schema of documents, with the app's nodes and their parameters."""
+    from anabranch.formats.documents.schema import json_schema
+
+    streams.out.write_json(json_schema(App(args.app).names.steps()))
+    return OK

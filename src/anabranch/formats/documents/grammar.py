@@ -1,0 +1,161 @@
+"""The keys of a document, and the form of each. The reader and the JSON Schema both follow this."""
+
+from typing import Literal, NamedTuple, get_args
+
+from anabranch.model.graph import OnError
+from anabranch.model.retry import Backoff
+
+VERSION = 1
+
+Form = Literal[
+    "name", "names", "text", "path", "paths", "count", "duration", "flag", "values", "body",
+    "targets", "ids", "retry", "join", "needs", "function", "rules", "into", "state", "flows",
+    "migrations", "any",
+]  # fmt: skip
+
+
+class Option(NamedTuple):
+    form: Form | tuple[str, ...]
+    """A tuple lists the choices."""
+    about: str
+    computed: bool = False
+    """Whether it may be an expression."""
+
+
+_RETRY = Option("retry", "The number of tries, or a mapping with the pauses too.")
+_ON_ERROR = Option(get_args(OnError), "Whether a failure fails this step.")
+_WITH = Option("values", "Values for its parameters. They may hold {{ }} expressions.")
+_INPUTS = Option("paths", "Paths to copy in, as destination: source.")
+_RESULT = Option("path", "The path that gets the result.")
+_GATHERING = {
+    "on_error": _ON_ERROR,
+    "losers": Option(("cancel", "finish"), "What becomes of the branches that are not waited for."),
+    "merge": Option("rules", "For paths that several branches change: same, sum, first or last."),
+    "report": Option("path", "The path that gets each branch's status, changes, error and time."),
+}
+
+FLOW = {
+    "anabranch": Option("count", f"The version of the format: {VERSION}."),
+    "name": Option("name", "The flow's name. By default it is the file's."),
+    "description": Option("text", "What the flow does."),
+    "state": Option("state", "Fields with their defaults, or the name of a class in the app."),
+    "types": Option("names", "Classes that the state holds where its type says Any."),
+    "prepare": Option("function", "A function that makes the state from parameters."),
+    "migrations": Option("migrations", "What brings the runs of earlier versions up to date."),
+    "pre": Option("body", "Steps before the first of each attempt."),
+    "entrypoints": Option("ids", "The ids of the steps that start at once, by name."),
+    "steps": Option("body", "The steps. Each leads to the next unless it is routed."),
+    "post": Option("body", "Steps after the last of each attempt, however it ended."),
+    "flows": Option("flows", "More flows, by name."),
+}
+WIRED = {key: FLOW[key] for key in ("entrypoints", "steps")}
+MIGRATION = {
+    "name": Option("name", "Its name, which runs record."),
+    "renamed": Option("ids", "The new id of each step, by its old one."),
+    "state": Option("function", "A function that changes the old state."),
+}
+RETRY = {
+    "tries": Option("count", "How many tries in all."),
+    "on": Option("names", "The names of the exception classes to retry."),
+    "backoff": Option(get_args(Backoff), "How the pause grows."),
+    "delay": Option("duration", "The first pause."),
+    "max_delay": Option("duration", "The longest pause."),
+}
+COMMON = {
+    "id": Option("name", "The step's id, which routes and stored runs know it by."),
+    "route": Option(
+        "targets", "Where ports lead: to the id of a step, or through a list of steps."
+    ),
+    "next": Option("name", "The id of the step that follows, if it is not the one below."),
+    "undo": Option("body", "Steps that take this one back if its try or flow fails."),
+}
+KINDS: dict[str, dict[str, Option]] = {
+    "node": {
+        "node": Option("name", "Call a node."),
+        "with": _WITH,
+        "into": _RESULT,
+        "retry": _RETRY,
+        "timeout": Option("duration", "A limit for each try."),
+        "once": Option("flag", "Park and ask, rather than repeat what may have happened."),
+    },
+    "split": {
+        "split": Option("targets", "Run these branches at once."),
+        "needs": Option("needs", "The branches that each one waits for."),
+        "timeout": Option("duration", "A limit for the whole split."),
+        "rejoin": Option("name", "The id of the gather where branches that are ids end."),
+        "join": Option("join", "Wait for all, the first to end, any success, or a number."),
+        **_GATHERING,
+    },
+    "gather": {
+        "gather": Option("join", "Merge what is routed here: all, first, any, or a number."),
+        **_GATHERING,
+    },
+    "scatter": {
+        "scatter": Option("body", "Run this for each item of a list, several at a time."),
+        "over": Option("path", "The path of the list."),
+        "item": Option("path", "The path of the item in its own state."),
+        "inputs": _INPUTS,
+        "with": _WITH,
+        "into": Option("into", "The path that gets the results, or a strategy."),
+        "concurrency": Option("count", "How many items at a time.", computed=True),
+        "deadline": Option("duration", "A limit for the whole scatter.", computed=True),
+        "on_error": _ON_ERROR,
+        "errors": Option("path", "The path that gets the failed items."),
+        "retry": _RETRY,
+        "timeout": Option("duration", "A limit for each try of an item."),
+    },
+    "loop": {
+        "loop": Option("body", "Run these steps again and again."),
+        "over": Option("path", "The path of a list, with a pass for each element."),
+        "item": Option("path", "The path that gets the element."),
+        "batch": Option("count", "How many elements a pass takes."),
+        "until": Option("function", "Asked after each pass.", computed=True),
+        "skip": Option("function", "Asked before each pass.", computed=True),
+        "max_iterations": Option("count", "After so many passes it leaves by `exhausted`."),
+    },
+    "try": {
+        "try": Option("body", "Retry these steps, recover, and clean up."),
+        "retry": _RETRY,
+        "timeout": Option("duration", "A limit for each try."),
+        "catch": Option("body", "Steps that recover after the last try."),
+        "fallback": Option("values", "Values by path, which recover after the last try."),
+        "finally": Option("body", "Steps that run however it ended."),
+    },
+    "group": {
+        "group": Option("body", "A box around these steps."),
+        "timeout": Option("duration", "A limit for all of them."),
+        "on_error": _ON_ERROR,
+    },
+    "flow": {
+        "flow": Option("names", "Run a flow, given by its name or its file, or one of a list."),
+        "by": Option("path", "The path that names which flow to run."),
+        "inputs": _INPUTS,
+        "outputs": Option("paths", "Paths to copy out, as destination: source."),
+        "with": _WITH,
+        "into": _RESULT,
+    },
+    "wait": {
+        "wait": Option("name", "Park until someone answers."),
+        "ask": Option("path", "The path of what to show."),
+        "into": Option("path", "The path that gets the answer."),
+        "key": Option("path", "The path of the key that finds this wait.", computed=True),
+        "key_function": Option("function", "A function that gives the key."),
+        "timeout": Option("duration", "After this it leaves by `timeout`."),
+    },
+    "sleep": {"sleep": Option("duration", "Park for a time.", computed=True)},
+    "end": {
+        "end": Option("name", "End here, with this outcome."),
+        "failed": Option("flag", "Whether that fails the flow."),
+        "start": Option("name", "A flow to hand off to."),
+        "inputs": _INPUTS,
+    },
+    "goto": {"goto": Option("name", "Jump to the step with this id.")},
+    "break": {"break": Option("any", "Leave the innermost loop.")},
+    "continue": {"continue": Option("any", "End this pass of the innermost loop.")},
+}
+
+
+def options_of(kind: str) -> dict[str, Option]:
+    if kind in ("break", "continue"):
+        return KINDS[kind] | {"id": COMMON["id"]}
+    return KINDS[kind] if kind in ("end", "goto") else KINDS[kind] | COMMON

@@ -1,0 +1,241 @@
+"""From a file to a flow."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from importlib import import_module
+from typing import Any
+
+from anabranch.authoring.building import Building
+from anabranch.authoring.flow import Flow
+from anabranch.authoring.nodes import Node
+from anabranch.formats.documents import grammar
+from anabranch.formats.documents.names import Names
+from anabranch.formats.documents.options import Spot, reworded
+from anabranch.formats.documents.steps import StepReader
+from anabranch.formats.documents.text import documents_at, is_document, read, stem
+from anabranch.formats.documents.tree import Located
+from anabranch.model.errors import AnabranchError, Fault, FlowError, UsageError, nearest, suggest
+from anabranch.runtime.code import Migration
+
+TRANSLATORS = [
+    "anabranch.formats.documents.jsonld",
+]
+"""Modules with `recognises(tree)` and `translate(tree, names, others)`."""
+
+
+def load(
+    path: str | os.PathLike[str], app: Iterable[Any] = (), *, placeholders: bool = False
+) -> Flow[Any]:
+    """The flow in a YAML, JSON-LD or Dagonizer document.
+
+    Its names are looked up in `app` (modules, nodes, flows, functions, classes and other
+    documents), among the built-ins and in plugins. With `placeholders`, what is not found gets
+    a stand-in that fails, so that the flow can be drawn. Raises FlowError, with every fault.
+    """
+    return Loader(Names(app if isinstance(app, Iterable) else [app]), placeholders).load(path)
+
+
+def translated(tree: Any, file: str, names: Names) -> Any:
+    """A tree of any format that is known, as one of ours."""
+    if isinstance(tree, dict) and "steps" in tree and "@context" not in tree:
+        return tree
+    for translator in map(import_module, TRANSLATORS):
+        if translator.recognises(tree):
+            return translator.translate(tree, names, _others(file, names))
+    return tree
+
+
+def _others(file: str, names: Names) -> Iterator[Any]:
+    yield from names.documents
+    for each in documents_at(os.path.dirname(file) or "."):
+        with suppress(AnabranchError):  # a folder holds other things too
+            yield read(each)
+
+
+class Loader:
+    """The flows of one or more files. They are all wired before any is checked."""
+
+    def __init__(self, names: Names, placeholders: bool = False) -> None:
+        self._names, self._placeholders = names, placeholders
+        self._faults: list[Fault] = []
+        self._files: dict[str, Flow[Any]] = {}
+        self._buildings: list[tuple[Building, Spot]] = []
+        self._advice: dict[tuple[str, str], str] = {}
+
+    def load(self, path: str | os.PathLike[str]) -> Flow[Any]:
+        file = os.fspath(path)
+        try:
+            flow = self._file(file, read(file))
+        except RecursionError:
+            fault = Fault("", "its flows embed each other too deep.", file)
+            raise FlowError(stem(file), [fault]) from None
+        for building, spot in self._buildings:
+            building.finish(os.path.abspath(file))
+            within = "" if building.flow is flow else f"{building.flow.name} > "
+            self._faults += (
+                self._located(each, building, spot, within) for each in building.faults
+            )
+        if self._faults:
+            order = sorted(self._faults, key=lambda each: (each.file != file, each.line or 0))
+            raise FlowError(flow.name, order)
+        return flow
+
+    def _report(self, spot: Spot, message: str) -> None:
+        self._faults.append(spot.fault("", message))
+
+    def _located(self, fault: Fault, building: Building, top: Spot, within: str) -> Fault:
+        """At the line of the option that the message names, or else of the step."""
+        spot = building.sources.get(fault.place, top)
+        message = reworded(fault.message)
+        if named := re.match(r"leads to '(.*?)', which", message):
+            with suppress(UsageError):
+                if self._names.get(named[1], Node, Flow, Callable):  # type: ignore[arg-type]
+                    advice = f"To place that node here, write it as a list: [{named[1]}]."
+                    message = f"leads to {named[1]!r}, which is the id of no step. {advice}"
+        hits = [
+            (found.start(), line)
+            for word, line in _words(spot.written, 3 if spot is not top else 1)
+            if (found := re.search(rf"['`]{re.escape(word)}['`]|\b{re.escape(word)}:", message))
+        ]
+        line = min(hits)[1] if hits else spot.line
+        return Fault(within + fault.place, message, spot.file, line)
+
+    # Files and flows
+
+    def _file(self, file: str, tree: Any) -> Flow[Any]:
+        key = os.path.realpath(file)
+        if key not in self._files:
+            tree = translated(tree, file, self._names)
+            spot = Spot(file, 1).at(tree)
+            _refuse_others(spot, file)
+            _Document(self, file, spot).build(partial(self._files.__setitem__, key))
+        return self._files[key]
+
+    @cached_property
+    def _in_app(self) -> dict[str, Located]:
+        ours = (each for each in self._names.documents if isinstance(each, Located))
+        return {str(each.get("name") or stem(each.file)): each for each in ours if "steps" in each}
+
+    def find(self, document: "_Document", spot: Spot, name: str, what: str, *kinds: Any) -> Any:
+        try:
+            if Flow in kinds and (flow := self._flow(document, name)):
+                return flow
+            if (found := self._names.get(name, *kinds)) is not None:
+                return found
+            if not self._placeholders:
+                self._report(spot, self._unknown(document, name, what, kinds))
+        except FlowError as error:
+            self._faults += error.faults
+        except UsageError as error:
+            self._report(spot, str(error))
+        return None
+
+    def _flow(self, document: "_Document", name: str) -> Flow[Any] | None:
+        if name in document.written:
+            return document.flow(name)
+        if is_document(name) and ":" not in name:
+            file = os.path.normpath(os.path.join(os.path.dirname(document.file), name))
+            return self._files.get(os.path.realpath(file)) or self._file(file, read(file))
+        if (tree := self._in_app.get(name)) is not None:
+            return self._file(tree.file, tree)
+        return None
+
+    def _unknown(self, document: "_Document", name: str, what: str, kinds: Any) -> str:
+        if (what, name) not in self._advice:
+            valid = [*self._names.known(*kinds, near=name)]
+            valid += [*document.written, *self._in_app] if Flow in kinds else []
+            if what == "function" and re.search(r"[ <>=]|^state\.", name):
+                advice = f'An expression goes in braces: "{{{{ {name} }}}}".'
+            elif near := nearest(name, [*valid, *(grammar.KINDS if what == "node" else ())]):
+                advice = f"Did you mean {near!r}?"
+            else:
+                advice = f"If it is yours, give its file with --app. {suggest(name, valid)}"
+            self._advice[what, name] = advice.removesuffix(" There are none.")
+        return f"there is no {what} {name!r}. {self._advice[what, name]}"
+
+
+class _Document:
+    """The flows of one file. Each is built when it is first named, so after those it embeds."""
+
+    def __init__(self, loader: Loader, file: str, spot: Spot) -> None:
+        self.file, self._loader = file, loader
+        self._find = partial(loader.find, self)
+        self._reader = StepReader(self._find, loader._report)
+        self._options = self._reader.options.read(spot, grammar.FLOW)
+        self._name = self._options.get("name") or stem(file)
+        self.written = {self._name: spot}
+        self._flows: dict[str, Flow[Any]] = {}
+        for name, inner in (self._options.get("flows") or {}).items():
+            at = spot.under("flows").under(name)
+            if name in self.written or not name:
+                loader._report(at, f"a second flow is called {name!r}. Rename one.")
+            elif not isinstance(inner, dict) or "steps" not in inner:
+                loader._report(at, f"the flow {name!r} needs `steps`.")
+            else:
+                self.written[name] = at
+
+    def build(self, announce: Callable[[Flow[Any]], None]) -> None:
+        self._build(self._name, self._options, announce)
+        for name in self.written:
+            self.flow(name)
+
+    def flow(self, name: str) -> Flow[Any]:
+        if name not in self._flows:
+            own = ("anabranch", "name", "flows")
+            known = {key: each for key, each in grammar.FLOW.items() if key not in own}
+            self._build(name, self._reader.options.read(self.written[name], known), lambda _: None)
+        return self._flows[name]
+
+    def _build(
+        self, name: str, options: dict[str, Any], announce: Callable[[Flow[Any]], None]
+    ) -> None:
+        spot, reader, state = self.written[name], self._reader, options.get("state")
+
+        def named(key: str, name: str, what: str = "type") -> Any:
+            return self._find(spot.under(key), name, what, object)
+
+        types = (named("types", each) for each in options.get("types") or ())
+        building = Building(
+            Flow.__new__(Flow),
+            name,
+            (named("state", state) if isinstance(state, str) else None) or dict,
+            types=[each for each in types if each is not None],
+            migrations=[self._migration(spot, each) for each in options.get("migrations") or ()],
+            defaults=state if isinstance(state, dict) else None,
+            prepare=options.get("prepare") and named("prepare", options["prepare"], "function"),
+            description=options.get("description") or "",
+        )
+        announce(self._flows.setdefault(name, building.flow))
+        self._loader._buildings.append((building, spot))
+        pre, post = (reader.graph(spot.under(k)) if k in options else () for k in ("pre", "post"))
+        building.lower(reader.wired(spot, options.get("entrypoints")), pre, post)
+
+    def _migration(self, spot: Spot, options: dict[str, Any]) -> Migration:
+        state = options.get("state") and self._reader.function(spot.at(options), options["state"])
+        return Migration(options.get("name", ""), renamed=options.get("renamed") or {}, state=state)
+
+
+def _refuse_others(spot: Spot, file: str) -> None:
+    tree = spot.written
+    if not isinstance(tree, dict) or "steps" not in tree:
+        near = isinstance(tree, dict) and nearest("steps", tree)
+        advice = f"Is {near!r} meant to be that?" if near else "Start it with the line `steps:`."
+        found = "it is empty" if tree is None else "it has no `steps`"
+        fault = (spot.under(near) if near else spot).fault("", f"{found}. {advice}")
+        raise FlowError(stem(file), [fault])
+    if type(version := tree.get("anabranch")) is int and version > grammar.VERSION:
+        message = f"it is in format {version}, and this Anabranch reads {grammar.VERSION}. Upgrade."
+        raise FlowError(stem(file), [spot.under("anabranch").fault("", message)])
+
+
+def _words(written: Any, depth: int) -> Iterator[tuple[str, int]]:
+    """The keys of a step and the texts that they have, with their lines."""
+    if isinstance(written, Located) and depth:
+        for key, line in written.lines.items():
+            yield key, line
+            if isinstance(value := written.get(key), str):
+                yield value, line
+            yield from _words(value, depth - 1)

@@ -1,0 +1,202 @@
+"""What the names in a document stand for: things from the app, from plugins, and built in."""
+
+import inspect
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, cached_property
+from types import ModuleType
+from typing import Any
+
+from anabranch import nodes
+from anabranch.authoring import strategies
+from anabranch.authoring.flow import Flow
+from anabranch.authoring.nodes import Node
+from anabranch.authoring.signatures import BadSignature, describe, name_of
+from anabranch.formats.documents.text import documents_at, read
+from anabranch.model.errors import FlowError, UsageError
+from anabranch.runtime.code import Definition, Parameter, Strategy
+from anabranch.runtime.parameters import lazy_part
+from anabranch.state import hints
+from anabranch.state.custom import TypeCodec
+
+PLUGINS = "anabranch.plugins"
+"""The group of entry points. Each gives a prefix, and a module whose names get it."""
+STRATEGIES = {
+    name: getattr(strategies, name.title()) for name in ("append", "partition", "map", "reduce")
+}
+
+Table = dict[str, list[Any]]
+
+
+class Names:
+    """`app` holds modules, nodes, flows, functions, classes, and the paths of documents.
+
+    Of a module it takes the nodes, flows and types, but only the functions that it defines
+    itself, so that a document cannot call whatever the module happens to import.
+    """
+
+    def __init__(self, app: Iterable[Any] = ()) -> None:
+        app = list(app)
+        self.paths = [os.fspath(each) for each in app if isinstance(each, str | os.PathLike)]
+        given = [each for each in app if not isinstance(each, str | os.PathLike)]
+        found = [pair for each in given for pair in _offered(each)]
+        flows = [each.definition for _, each in found if isinstance(each, Flow)]
+        inside = (pair for flow in flows for each in flow.family() for pair in _used(each))
+        self._tables = [_table(found), _table(inside)]
+
+    def get(self, name: str, *kinds: type) -> Any:
+        """What has this name, and is of one of these kinds if any are given. None if nothing is."""
+        for table in self._all(name):
+            found = [each for each in table.get(name, ()) if not kinds or isinstance(each, kinds)]
+            if len(found) > 1 and kinds:
+                raise UsageError(f"the app has {len(found)} things called {name!r}. Rename one.")
+            if found:
+                return found[0]
+        return None
+
+    def known(self, *kinds: type, near: str = "") -> dict[str, Any]:
+        """All of these kinds. A plugin's are among them if `near` has its prefix."""
+        found: dict[str, Any] = {}
+        for table in self._all(near):
+            for name, things in table.items():
+                if thing := next((each for each in things if isinstance(each, kinds)), None):
+                    found.setdefault(name, thing)
+        return found
+
+    def steps(self) -> dict[str, Node[Any, ..., Any] | Flow[Any]]:
+        """Every node and flow, those of all plugins included."""
+        found = self.known(Node, Flow)
+        for prefix in plugins():
+            found |= self.known(Node, Flow, near=f"{prefix}.")
+        return found
+
+    def _all(self, name: str) -> Iterator[Table]:
+        # The app comes first, so that a new built-in never takes a name from it.
+        yield from self._tables
+        yield _built_in()
+        prefix, dot, _ = name.partition(".")
+        if dot and prefix in plugins():
+            yield _plugin(prefix)
+
+    @cached_property
+    def documents(self) -> list[Any]:
+        """The trees of the documents in the app, a folder's included."""
+        trees = []
+        for path in self.paths:
+            for file in documents_at(path):
+                with suppress(*[FlowError] * (file != path)):  # a folder holds other things too
+                    trees.append(read(file))
+        return trees
+
+
+def type_name(hint: Any) -> str:
+    return f"{hint.cls.__name__}.codec" if isinstance(hint, TypeCodec) else hints.name_of(hint)
+
+
+def _offered(thing: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(thing, ModuleType):
+        for variable, each in vars(thing).items():
+            is_own = getattr(each, "__module__", None) == thing.__name__
+            if isinstance(each, Node | Flow | TypeCodec):
+                yield from _offered(each)
+            elif variable.startswith("_"):
+                continue
+            elif isinstance(each, type):
+                if is_own or issubclass(each, Strategy) or hints.fields_of(each) is not None:
+                    yield variable, each
+            elif is_own and callable(each):
+                yield variable, each
+    elif isinstance(thing, Node):
+        yield thing.node_name, thing
+    elif isinstance(thing, Flow):
+        yield thing.name, thing
+    elif isinstance(thing, TypeCodec):
+        yield type_name(thing), thing
+    elif callable(thing):
+        yield name_of(thing), thing
+    else:
+        raise UsageError(f"app= takes modules, nodes, flows and functions, not {thing!r:.60}.")
+
+
+def _used(flow: Definition) -> Iterator[tuple[str, Any]]:
+    """What a flow of the app holds, so that its saved form finds its lambdas and methods too."""
+    yield from flow.nodes.items()
+    for name, code in flow.code.items():
+        if name not in flow.nodes and "{{" not in name:
+            yield from ((name, code.function), (name_of(code.function), code.function))
+    yield from ((type_name(each), each) for each in (flow.state, *flow.types))
+    yield from ((f"{each.name}.state", each.state) for each in flow.migrations if each.state)
+    for name, strategy in flow.strategies.items():
+        yield type(strategy).__name__, type(strategy)
+        for key, value in arguments_of(strategy).items():
+            if callable(value):
+                yield from ((f"{name}.{key}", value), (name_of(value), value))
+    if flow.prepare is not None:
+        yield f"{flow.model.name}.prepare", Node(flow.prepare.function, check=flow.prepare.check)
+    yield from flow.embeds.items()
+
+
+def parameters_of(step: Any) -> Mapping[str, Parameter]:
+    """Those of a node, a function, or a flow that has `prepare`."""
+    if isinstance(step, Flow):
+        return step.definition.prepare.parameters if step.definition.prepare else {}
+    with suppress(BadSignature):  # reported where it is placed
+        return describe(_essence(step)).parameters
+    return {}
+
+
+def takes_a_mapping(parameters: Mapping[str, Parameter]) -> bool:
+    """Whether a mapping under a node's name is its one parameter, and not its parameters."""
+    only = [lazy_part(each.hint)[1] for each in parameters.values()]
+    return len(only) == 1 and hints.is_a(hints.options(only[0])[0], Mapping)
+
+
+def arguments_of(strategy: Strategy) -> dict[str, Any]:
+    positional, named = strategy._arguments
+    return dict(signature_of(type(strategy)).bind(*positional, **named).arguments)
+
+
+def signature_of(strategy: type[Strategy]) -> inspect.Signature:
+    if strategy.__init__ is object.__init__:
+        return inspect.Signature()
+    own = inspect.signature(strategy.__init__)
+    return own.replace(parameters=list(own.parameters.values())[1:])
+
+
+def _table(pairs: Iterable[tuple[str, Any]]) -> Table:
+    table: Table = {}
+    for name, thing in pairs:
+        same = table.setdefault(name, [])
+        equal = (at for at, each in enumerate(same) if _essence(each) == _essence(thing))
+        if (at := next(equal, None)) is None:
+            same.append(thing)
+        elif isinstance(thing, Node) and not isinstance(same[at], Node):
+            same[at] = thing
+    return table
+
+
+def _essence(thing: Any) -> Any:
+    return thing.function if isinstance(thing, Node) else thing
+
+
+@cache
+def _built_in() -> Table:
+    steps = [each for each in vars(nodes).values() if isinstance(each, Node | Flow)]
+    return _table([*(pair for each in steps for pair in _offered(each)), *STRATEGIES.items()])
+
+
+@cache
+def plugins() -> dict[str, Any]:
+    from importlib.metadata import entry_points  # slow, so only for a name with a dot
+
+    return {each.name: each for each in entry_points(group=PLUGINS)}
+
+
+@cache
+def _plugin(prefix: str) -> Table:
+    try:
+        found = list(_offered(plugins()[prefix].load()))
+    except Exception as error:
+        raise UsageError(f"the plugin {prefix!r} cannot be imported: {error!r}.") from error
+    return _table((f"{prefix}.{name.removeprefix(f'{prefix}.')}", each) for name, each in found)

@@ -1,0 +1,173 @@
+"""The options of one mapping of a document, held against the grammar."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from anabranch.expressions.template import has_expression
+from anabranch.formats.documents.grammar import MIGRATION, RETRY, Option
+from anabranch.formats.documents.tree import Located, LocatedList, located, plain
+from anabranch.model.durations import parse_duration
+from anabranch.model.errors import Fault, suggest
+from anabranch.model.retry import Retry
+
+
+class Spot(NamedTuple):
+    """Where something is written."""
+
+    file: str | None
+    line: int | None
+    written: Any = None
+
+    def at(self, value: Any) -> "Spot":
+        """Of a value that is written here, or below."""
+        if isinstance(value, Located):
+            return Spot(value.file, value.line, value)
+        return Spot(self.file, self.line, value)
+
+    def under(self, key: str | int) -> "Spot":
+        line, holder = self.line, self.written
+        if isinstance(holder, Located):
+            line = holder.lines.get(str(key), line)
+        elif isinstance(holder, LocatedList):
+            line = holder.lines[int(key)]
+        return Spot(self.file, line, holder[key])
+
+    def fault(self, place: str, message: str) -> Fault:
+        return Fault(place, message, self.file, self.line)
+
+
+class _Wrong(Exception):
+    """Its argument says what was expected."""
+
+
+class Options:
+    """What is wrong is reported and left out, so that all else is still checked."""
+
+    def __init__(self, report: Callable[[Spot, str], None]) -> None:
+        self._report = report
+
+    def read(self, spot: Spot, known: Mapping[str, Option]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in spot.written.items():
+            if key not in known:
+                self._report(
+                    spot.under(key), f"{key!r} does not belong here. {suggest(key, known)}"
+                )
+            elif known[key].computed and isinstance(value, str) and has_expression(value):
+                found[key] = value
+            elif value is None and known[key].form != "body":
+                found[key] = None
+            else:
+                try:
+                    found[key] = self._value(spot.under(key), known[key])
+                except _Wrong as wanted:
+                    advice = "".join(f" {each}" for each in wanted.args[1:])
+                    message = f"`{key}` must be {wanted.args[0]}, not {plain(value)!r:.60}.{advice}"
+                    self._report(spot.under(key), message)
+        return found
+
+    def _value(self, spot: Spot, option: Option) -> Any:
+        value = spot.written
+        match option.form:
+            case tuple(choices) if value not in choices:
+                raise _Wrong("one of its choices", suggest(value, choices))
+            case "name" | "function":
+                return _name(value)
+            case "names":
+                return list(map(_name, value if isinstance(value, list) else [value]))
+            case "text" if not isinstance(value, str):
+                raise _Wrong("text")
+            case "path":
+                return _path(value)
+            case "paths":
+                return {_path(key): _path(each) for key, each in _mapping(value).items()}
+            case "ids" | "rules":
+                return {key: _name(each) for key, each in _mapping(value).items()}
+            case "needs":
+                names = Option("names", "")
+                return {key: self._value(spot.under(key), names) for key in _mapping(value)}
+            case "count" if type(value) is not int or value < 1:
+                raise _Wrong("a whole number from 1 up")
+            case "join" if value not in ("all", "first", "any") and type(value) is not int:
+                raise _Wrong("all, first, any or a number")
+            case "duration":
+                return _duration(value)
+            case "flag" if type(value) is not bool:
+                raise _Wrong("true or false")
+            case "values":
+                return plain(_mapping(value))
+            case "targets" | "flows":
+                return _mapping(value)
+            case "into":
+                return value if isinstance(value, dict) else _path(value)
+            case "state":
+                return plain(value) if isinstance(value, dict) else _name(value)
+            case "retry":
+                return self._retry(spot)
+            case "migrations":
+                if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+                    raise _Wrong("a list of mappings, each with a `name`")
+                return [located(self.read(spot.at(each), MIGRATION), each) for each in value]
+        return value
+
+    def _retry(self, spot: Spot) -> Retry:
+        if type(spot.written) is int and spot.written > 0:
+            return Retry(spot.written)
+        if not isinstance(spot.written, dict):
+            raise _Wrong("a number of tries, or a mapping such as {tries: 3, delay: 1s}")
+        given = self.read(spot, RETRY)
+        return Retry(**{key: value for key, value in given.items() if value is not None})
+
+
+def _name(value: Any) -> str:
+    if isinstance(value, int):  # as it was typed: `end: 404`, `next: true`
+        return str(value).lower()
+    if not isinstance(value, str) or not value:
+        raise _Wrong("a name")
+    return value
+
+
+def _path(value: Any) -> str:
+    if not isinstance(value, str):
+        raise _Wrong('a path in the state, such as "order.items"')
+    return value
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        is_list = isinstance(value, list)
+        raise _Wrong("a mapping", *["Write `name: value` lines, with no dashes."] * is_list)
+    return value
+
+
+def _duration(value: Any) -> float:
+    if isinstance(value, str) and (seconds := parse_duration(value)) is not None:
+        return int(seconds) if seconds == int(seconds) else seconds
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise _Wrong("seconds, or a number with a unit, such as 250ms, 90s, 15m, 12h or 2d")
+    return value
+
+
+_QUOTED = re.compile(r"""((?<!\w)'[^']*'|"[^"]*")""")
+_ADVICE = {
+    r"\.route\(\{(.*?): \.\.\.\}\); the body \[\]": r"`route: {\1: ...}`; []",
+    r"its own name, with \.named\(\.\.\.\) or name=": "its own `id`",
+    r': End\("gave up", failed=True\)': "",
+    r"seconds, or a timedelta,": "seconds,",
+    r"\.undo\(\.\.\.\)": "`undo`",
+    r"`finally_`": "`finally`",
+}
+
+
+def reworded(message: str) -> str:
+    """A message about a flow, with options spelt as a document spells them."""
+    for python, document in _ADVICE.items():
+        message = re.sub(python, document, message)
+    pieces = _QUOTED.split(message)
+    for at in range(0, len(pieces), 2):
+        is_last = at == len(pieces) - 1
+        piece = pieces[at] if is_last else re.sub(r"(?<![\w?&])([a-z_]+)=$", r"\1: ", pieces[at])
+        piece = re.sub(r"\b([a-z_]+)=(?=\{)", r"\1: ", piece)
+        pieces[at] = re.sub(r"\b([a-z_]+)=(?=[ ,.]|$)", r"`\1`", piece)
+    return "".join(pieces)

@@ -1,0 +1,285 @@
+"""From the steps of a document to the steps that Python would have written."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
+
+from anabranch.authoring import steps as s
+from anabranch.authoring import wiring
+from anabranch.authoring.base import Step
+from anabranch.authoring.flow import Flow
+from anabranch.authoring.ids import destination
+from anabranch.authoring.nodes import Node, node
+from anabranch.expressions.template import has_expression
+from anabranch.formats.documents.grammar import KINDS, WIRED, options_of
+from anabranch.formats.documents.names import parameters_of, signature_of, takes_a_mapping
+from anabranch.formats.documents.options import Options, Spot
+from anabranch.formats.documents.tree import located, plain
+from anabranch.model.errors import Refusal, nearest, suggest
+from anabranch.model.graph import DONE, FAILED, MERGE_RULES
+from anabranch.runtime.code import Parameter, Strategy
+
+_SETTINGS = ("retry", "timeout", "once")
+_GATHERING = ("join", "on_error", "losers", "merge", "report")
+
+
+class Lookup(Protocol):
+    def __call__(self, spot: Spot, name: str, what: str, *kinds: Any) -> Any:
+        """What a name stands for. None, and a fault, if it stands for nothing of these kinds."""
+
+
+class StepReader:
+    def __init__(self, find: Lookup, report: Callable[[Spot, str], None]) -> None:
+        self._find, self._report = find, report
+        self.options = Options(report)
+        self._declared: dict[int, Mapping[str, Parameter]] = {}
+
+    def graph(self, spot: Spot) -> Any:
+        """A body that may have several entrypoints."""
+        written = spot.written
+        if not (
+            isinstance(written, dict) and "steps" in written and written.keys() <= WIRED.keys()
+        ):
+            return self.body(spot)
+        return self.wired(spot, self.options.read(spot, WIRED).get("entrypoints"))
+
+    def wired(self, spot: Spot, entrypoints: dict[str, str] | None) -> Any:
+        steps = self.body(spot.under("steps"))
+        return steps if entrypoints is None else wiring.Wired(entrypoints, steps)
+
+    def body(self, spot: Spot) -> list[Step[Any]]:
+        if not isinstance(spot.written, list):
+            return [] if spot.written is None else list(self._steps(spot.at(spot.written)))
+        spots = (spot.under(index) for index in range(len(spot.written)))
+        return [step for each in spots for step in self._steps(each.at(each.written))]
+
+    def _target(self, spot: Spot) -> list[Step[Any]]:
+        if isinstance(spot.written, str | int) and spot.written != "":
+            id = spot.written if isinstance(spot.written, str) else str(spot.written).lower()
+            return [s.Goto(id)]
+        return self.body(spot)
+
+    def _steps(self, spot: Spot) -> Iterator[Step[Any]]:
+        """The step, and the jump that its `next` stands for."""
+        if (found := self._spelt_out(spot)) is None:
+            return
+        kind, spot, value = found
+        options = self.options.read(spot, options_of(kind))
+        if value is not None:
+            options["value"] = value
+        if kind in ("node", "flow", "split", "wait", "goto", "sleep") and options.get(kind) is None:
+            if kind in options:
+                self._report(spot, f"`{kind}` needs a value. {KINDS[kind][kind].about}")
+            return
+        routes = {
+            port: self._target(spot.under("route").under(port))
+            for port in options.pop("route", None) or ()
+        }
+        id, following = options.pop("id", None), options.pop("next", None)
+        undo = self.graph(spot.under("undo")) if options.pop("undo", None) is not None else None
+        if kind == "node":
+            step = self._named(spot, options, routes)
+        else:
+            given = {key: each for key, each in options.items() if each is not None or key == kind}
+            step = self._kind(kind, spot, given, routes)
+        changes = {"name": id} if id else {}
+        yield step._with(routes=routes, _undo=undo, _source=spot, **changes)
+        if following is not None:
+            yield s.Goto(following)
+
+    def _spelt_out(self, spot: Spot) -> tuple[str, Spot, Any] | None:
+        """A step's kind, its long form, and what a short form has given its node."""
+        written = spot.written
+        if isinstance(written, str) and written:
+            bare = written in ("break", "continue", "end")
+            long = {written: None} if bare else {"node": written}
+            return next(iter(long)), spot._replace(written=long), None
+        if not isinstance(written, dict) or not written:
+            advice = "A step is the name of a node, or a mapping such as `log: hello`."
+            self._report(spot, f"{plain(written)!r:.60} is no step. {advice}")
+            return None
+        kinds = [key for key in written if key in KINDS]
+        if len(kinds) > 1:
+            advice = "Start each step with a dash."
+            self._report(spot.under(kinds[1]), f"`{kinds[1]}` is in a `{kinds[0]}` step. {advice}")
+            spot = spot._replace(written=_without(written, kinds[1:]))
+        if kinds:
+            return kinds[0], spot, None
+        name = next((key for key in written if key not in options_of("node")), None)
+        if name is None:
+            self._report(spot, f"the step names no node, and is none of {', '.join(KINDS)}.")
+            return None
+        long = located({"node": name} | _without(written, [name]), written)
+        return "node", Spot(spot.file, spot.line, long), spot.under(name)
+
+    def _kind(self, kind: str, spot: Spot, given: dict[str, Any], routes: Any) -> Step[Any]:
+        main = given.pop(kind, None)
+        for key in given.keys() & {"catch", "finally"}:
+            del given[key]
+            given[key.replace("finally", "finally_")] = self.graph(spot.under(key))
+        for key in given.keys() & {"until", "skip", "key_function"}:
+            if not has_expression(name := given.pop(key)):
+                name = self.function(spot.under(key), name)
+            given[key.removesuffix("_function")] = name
+        for path, rule in given.get("merge", {}).items():
+            if rule not in MERGE_RULES and not nearest(rule, MERGE_RULES, cutoff=0.8):
+                given["merge"][path] = self.function(spot.under("merge").under(path), rule)
+        match kind:
+            case "split":
+                return self._split(spot, given)
+            case "gather":
+                return wiring.Gather(main or "all", **given)
+            case "scatter":
+                return self._scatter(spot, given)
+            case "loop":
+                return s.Loop(self.graph(spot.under(kind)), **given)
+            case "try":
+                return s.Try(self.graph(spot.under(kind)), **given)
+            case "group":
+                return s.Group("group", self.graph(spot.under(kind)), **given)
+            case "flow":
+                return self._embed(spot, main, given, routes)
+            case "wait":
+                return s.Wait(main, **given)
+            case "sleep":
+                return s.Sleep(main)
+            case "end":
+                if "start" in given:
+                    given["start"] = self._find(spot.under("start"), given["start"], "flow", Flow)
+                return s.End(main or DONE, **given if given.get("start", True) else {})
+            case "goto":
+                return s.Goto(main)
+        return s.Break() if kind == "break" else s.Continue()
+
+    def function(self, spot: Spot, name: str) -> Callable[..., Any]:
+        found = self._find(spot, name, "function", Callable)
+        if found is None:
+            return _missing(name).function
+        return found.function if isinstance(found, Node) else found
+
+    def _named(self, spot: Spot, options: dict[str, Any], routes: Any) -> Step[Any]:
+        name, short = options["node"], options.get("value")
+        found = self._find(spot, name, "node", Callable, Flow)
+        parameters = dict(options.get("with") or {})
+        if options.get("into") is not None:
+            parameters["into"] = options["into"]
+        if found is None:
+            if short is not None and isinstance(short.written, dict):
+                parameters = short.written | parameters
+            return _missing(name, routes, parameters)
+        step = found.embed() if isinstance(found, Flow) else _fresh(found, name)
+        if short is not None and short.written is not None:
+            first = self._parameters(short, found)
+            for key in first.keys() & parameters.keys():
+                self._report(spot, f"the parameter {key!r} is given twice. Keep one of them.")
+            parameters = first | parameters
+        settings = {key: options[key] for key in _SETTINGS if key in options}
+        if isinstance(step, Node):
+            step = node(step, **settings)
+        elif settings:
+            advice = "Put it in a `try`, or see whether it has such a parameter."
+            self._report(spot, f"{name!r} is a flow, so it has no `{min(settings)}`. {advice}")
+        return step._with(parameters=parameters)
+
+    def _parameters(self, spot: Spot, step: Any) -> dict[str, Any]:
+        """What `name: value` gives a node or a flow."""
+        if (declared := self._declared.get(id(step))) is None:
+            declared = self._declared[id(step)] = parameters_of(step)
+        value = plain(spot.written)
+        if isinstance(value, dict) and not takes_a_mapping(declared):
+            return value
+        if not declared:
+            self._report(spot, f"it has no parameter to take {value!r:.60}.")
+            return {}
+        return {next(iter(declared)): value}
+
+    def _split(self, spot: Spot, given: dict[str, Any]) -> Step[Any]:
+        inner = spot.under("split")
+        branches = {name: self._target(inner.under(name)) for name in inner.written}
+        wired = all(isinstance(each, str | int) for each in inner.written.values())
+        if "rejoin" not in given and not (wired and branches):
+            return s.Split(branches, **given)
+        for key in given.keys() & _GATHERING:
+            advice = "Give it to the gather, or write the branches as lists of steps."
+            self._report(spot.under(key), f"`{key}` is not for a split of ids. {advice}")
+            del given[key]
+        if "route" in spot.written:
+            self._report(spot.under("route"), "a split of ids has no ports. Route its gather.")
+        return wiring.Fork(branches, **given)
+
+    def _scatter(self, spot: Spot, given: dict[str, Any]) -> Step[Any]:
+        inner = spot.under("scatter")
+        if not isinstance(inner.written, str):
+            body = self.graph(inner)
+        elif (body := self._find(inner, inner.written, "function", Callable, Flow)) is None:
+            body = _missing(inner.written)
+        elif isinstance(body, Node):
+            body = _fresh(body, inner.written)
+        if "over" not in spot.written:
+            self._report(spot, "a scatter needs `over`, the path of a list.")
+        if isinstance(given.get("into"), dict):
+            given["into"] = self._strategy(spot.under("into"))
+        parameters = given.pop("with", {})
+        return s.Scatter(given.pop("over", "?"), body, **given)._with(parameters=parameters)
+
+    def _strategy(self, spot: Spot) -> Strategy | None:
+        if len(spot.written) != 1:
+            self._report(spot, "`into` takes a path, or one strategy, such as {append: results}.")
+            return None
+        [(name, value)] = plain(spot.written).items()
+        if (cls := self._find(spot, name, "strategy", type)) is None:
+            return None
+        if not issubclass(cls, Strategy):
+            self._report(spot, f"{name!r} is no gather strategy.")
+            return None
+        declared = signature_of(cls).parameters
+        first = next(iter(declared), "")
+        takes_mapping = first and "Mapping" in str(declared[first].annotation)
+        if not isinstance(value, dict) or (
+            takes_mapping and not isinstance(value.get(first), dict)
+        ):
+            value = {} if value is None else {first: value}
+        for key, each in value.items():
+            if key not in declared:
+                self._report(spot, f"{name} has no argument {key!r}. {suggest(key, declared)}")
+                return None
+            if isinstance(each, str) and "Callable" in str(declared[key].annotation):
+                value[key] = self.function(spot, each)
+        try:
+            return cls(**value)  # type: ignore[no-any-return]
+        except (TypeError, ValueError) as error:
+            self._report(spot, f"{name} cannot be made from {value!r:.60}: {error}.")
+            return None
+
+    def _embed(self, spot: Spot, names: list[str], given: dict[str, Any], routes: Any) -> Step[Any]:
+        flows = [self._find(spot.under("flow"), name, "flow", Flow) for name in names]
+        parameters = given.pop("with", {}) | (
+            {"into": given.pop("into")} if "into" in given else {}
+        )
+        if None in flows:
+            return _missing("|".join(names), routes, parameters)
+        return s.Embed(flows, **given)._with(parameters=parameters)
+
+
+def _without(mapping: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+    return located({key: value for key, value in mapping.items() if key not in keys}, mapping)
+
+
+def _fresh(found: Any, name: str) -> Node[Any, ..., Any]:
+    """A node as it was declared, without what a flow of the app has made of it."""
+    if not isinstance(found, Node):
+        return Node(found, name)
+    original: Any = found._original
+    own = found.node_name if name.startswith(f"{found.node_name}@") else name
+    return Node(found.function, **original.settings | {"name": own})
+
+
+def _missing(name: str, routes: Any = (), parameters: Any = ()) -> Node[Any, ..., Any]:
+    """Stands in for what is not known, so that the rest can be checked and drawn."""
+
+    def missing(*_: Any, **__: Any) -> None:
+        raise Refusal(f"nothing is called {name!r}. Give the app that has it.")
+
+    missing.__name__ = name
+    ports = [port for port in routes if port and port != FAILED] or [DONE]
+    made: Node[Any, ..., Any] = Node(missing, name, ports=lambda _: ports)
+    return made.named(name + destination(dict(parameters)))
