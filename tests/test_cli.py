@@ -52,7 +52,7 @@ def test_several_flows_are_listed_unless_one_is_called_flow(cli):
         ("flow.py:pots", "Did you mean 'post'?"),
         ("gone.py", "There is no file gone.py"),
         ("gone.module:x", "There is no module 'gone.module'"),
-        ("flow.yaml", "is a document"),
+        ("flow.yaml", "Cannot read flow.yaml"),
         ("./", "is a folder"),
         ("", "names no Python file"),
         ("json", "has no flow"),

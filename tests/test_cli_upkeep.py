@@ -66,7 +66,7 @@ def test_export_and_import_in_json(cli, parked):
         (["export", "r", "flow.py"], "exists, and was left as it is"),
         (["export", "r", "-"], "Name a file"),
         (["export", "s", "s.run"], "There is no run 's'"),
-        (["import", "flow.py", "--store", "new.db"], "is not an exported run"),
+        (["import", "notes.txt", "--store", "new.db"], "is not an exported run"),
         (["import", "gone.run", "--store", "new.db"], "No such file"),
         (["prune"], "--older-than"),
         (["prune", "--older-than", "30"], "one unit"),
@@ -86,6 +86,7 @@ def test_export_and_import_in_json(cli, parked):
     ids=" ".join,
 )
 def test_a_refusal_changes_nothing(cli, parked, argv, message):
+    Path("notes.txt").write_text("no run")
     before = sorted(Path().iterdir())
     result = cli(*argv, "--json")
     assert (result.status, result.out) == (2, "")

@@ -116,7 +116,7 @@ both = {"a": publish, "b": archive}
 def faults(steps, state=Post, **options):
     with pytest.raises(FlowError) as caught:
         Flow("post", state, steps, **options)
-    return [f"{place}: {message}" for place, message in caught.value.faults]
+    return list(map(str, caught.value.faults))
 
 
 # Each has one fault. A * stands for any text.

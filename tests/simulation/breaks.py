@@ -61,9 +61,9 @@ BREAKS = [
     ),
     Break(
         "a resume skips a sleep", "runtime/wait.py",
-        'strand.note("sleep", run.now() + step.placement.seconds)',
+        'strand.note("sleep", run.now() + duration)',
         'strand.note("sleep", 0)\n'
-        '        strand.remember("sleep", run.now() + step.placement.seconds)',
+        '        strand.remember("sleep", run.now() + duration)',
     ),
     Break(
         "a resume decides a race anew", "runtime/split.py",

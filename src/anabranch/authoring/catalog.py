@@ -24,6 +24,8 @@ class Catalog:
 
     def node(self, node: Node[Any, ..., Any], place: str) -> str:
         def described() -> Code:
+            if not (node.check is None or callable(node.check)):
+                raise BadSignature("check= must be a function of its parameters.")
             # One node may be placed thousands of times.
             key = (id(node.function), bool(node.batch), ports_of(node))
             if key not in self._nodes:

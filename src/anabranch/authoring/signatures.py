@@ -91,7 +91,9 @@ def describe(function: Any, keywords: Collection[str] = ()) -> Code:
     parameters = {
         name: _parameter(each, declared.get(name, Any), sure)
         for name, each in signature.parameters.items()
-        if each.kind is each.KEYWORD_ONLY and name not in keywords
+        if each.kind is each.KEYWORD_ONLY
+        and name not in keywords
+        and Context not in map(hints.class_of, hints.options(declared.get(name, Any)))
     }
     try:
         signature.bind(*[None] * (1 + takes_context), **dict.fromkeys([*keywords, *parameters]))

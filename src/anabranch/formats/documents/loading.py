@@ -145,7 +145,9 @@ class Loader:
 
     def _unknown(self, document: "_Document", name: str, what: str, kinds: Any) -> str:
         if (what, name) not in self._advice:
-            valid = [*self._names.known(*kinds, near=name)]
+            known = self._names.known(*kinds, near=name).items()
+            wants_class = what in ("type", "strategy")
+            valid = [key for key, each in known if isinstance(each, type) == wants_class]
             valid += [*document.written, *self._in_app] if Flow in kinds else []
             if what == "function" and re.search(r"[ <>=]|^state\.", name):
                 advice = f'An expression goes in braces: "{{{{ {name} }}}}".'

@@ -165,7 +165,8 @@ class _Writer:
 
     def _step(self, flow: Definition, each: g.Placement) -> tuple[Tree, str]:
         """A step, and the id that it has unless it is given one."""
-        plain = _given(**{key: _setting(each, key) for key in grammar.KINDS.get(each.kind, ())})
+        kind = "end" if isinstance(each, g.Terminal) else each.kind
+        plain = _given(**{key: _setting(each, key) for key in grammar.KINDS.get(kind, ())})
         match each:
             case g.Single():
                 return self._single(flow, each)
@@ -175,7 +176,13 @@ class _Writer:
                 rules = {path: self._code(flow, rule) for path, rule in each.merge.items()}
                 return {"gather": each.join} | plain | _given(merge=rules), ""
             case g.Scatter():
-                return self._scatter(flow, each, plain), ""
+                step = self._scatter(flow, each, plain)
+                return (
+                    step,
+                    f"scatter:{name_of(flow.code[each.function].function)}"
+                    if each.function
+                    else "",
+                )
             case g.Loop():
                 asked = _given(until=self._code(flow, each.until), skip=self._code(flow, each.skip))
                 return {"loop": self._body(flow, each.body)} | plain | asked, _usual(

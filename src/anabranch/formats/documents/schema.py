@@ -39,7 +39,7 @@ _FORMS: dict[str, Schema] = {
     **dict.fromkeys(("name", "function"), _NAME),
     **dict.fromkeys(("text", "path"), _TEXT),
     **dict.fromkeys(("ids", "rules"), _mapping(_NAME)),
-    **dict.fromkeys(("into", "state"), {"type": ["string", "object"]}),
+    **{form: {"type": ["string", "object"]} for form in ("into", "state")},
     "names": _either(_NAME, _list(_NAME)),
     "paths": _mapping(_TEXT),
     "count": _COUNT,
