@@ -34,7 +34,10 @@ class Values:
     ) -> Iterator[str]:
         problems = list(self._parameters(given, code, per_item))
         # A node's own check may rely on the names and the types.
-        yield from problems or (code.check(given) if code.check else ())
+        try:
+            yield from problems or (code.check(given) if code.check else ())
+        except Exception as error:
+            yield f"its parameters could not be checked: {error!r}."
 
     def _parameters(self, given: Mapping[str, Any], code: Code, per_item: bool) -> Iterator[str]:
         declared = code.parameters
