@@ -1,6 +1,7 @@
 """What a diagram holds. tests/test_pictures.py has Graphviz draw it."""
 
 import re
+from typing import Any
 
 import pytest
 from simulation.build import Builder
@@ -19,10 +20,12 @@ from anabranch import (
     Loop,
     Retry,
     Scatter,
+    Secret,
     Sleep,
     Split,
     Try,
     Wait,
+    node,
 )
 from anabranch.formats.diagrams.diagram import Diagram
 from anabranch.formats.diagrams.dot import to_dot
@@ -247,3 +250,50 @@ def test_every_node_of_a_generated_flow_is_drawn_and_every_arrow_has_its_ends(se
         assert {source, target} <= set(found)
         for one, other in ((source, target), (target, source)):
             assert not (isinstance(one, Cluster) and one.holds(other))
+
+
+@node(name="call")
+def call(state, *, url: str = "", text: Any = "", api_key: str = "", login: Secret | str = ""):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("parameters", "hint"),
+    [
+        ({"text": "later", "url": "https://me:pw@x.test/T0/B0?sig=1"}, "url: x.test"),
+        ({"url": "{{ state.base }}/T0/B0"}, "url: state.base"),
+        ({"url": "x.test/T0/B0"}, None),
+        ({"text": "see postgres://me:pw@db.test/a"}, "text: db.test"),
+        ({"text": "{{ state.n > 3 }}"}, "text: state.n > 3"),
+        ({"text": "hello\n{{ state.name }}"}, "text: hello {{ state.name }}"),
+        ({"text": {"total": "private", "n": 1}}, "text: total, n"),
+        ({"text": ["private", 2]}, "text: 2 in a list"),
+        ({"text": 3}, "text: 3"),
+        ({"text": "Bearer abc"}, None),
+        ({"text": "sk_a1b2c3d4e5f6g7h8i9"}, None),
+        ({"text": Secret("MINE")}, None),
+        ({"api_key": "abc"}, None),
+        ({"api_key": "{{ state.key }}"}, "api_key: state.key"),
+        ({"login": "abc"}, None),
+    ],
+)
+def test_the_first_parameter_is_hinted_at_unless_it_may_be_a_credential(parameters, hint):
+    diagram = Diagram(Flow("f", dict, call.with_(**parameters)).definition)
+    assert notes(diagram)["call"] == ([hint] if hint else [])
+
+
+def test_conditions_are_shown():
+    def is_empty(state):
+        return not state
+
+    loop = Loop([], skip=is_empty, until="{{ state.n > 3 }}", name="l")
+    found = notes(Diagram(Flow("f", dict, loop).definition))
+    assert found["loop l"] == ["skip if is_empty", "until state.n > 3"]
+
+
+def test_a_flow_with_prepare_is_one_box():
+    def prepare(outer, *, size: int):
+        return Box()
+
+    inner = Flow("inner", Box, [say("a")], prepare=prepare)
+    assert notes(draw(inner.with_(size=3))) == {"start": [], "inner": ["size: 3"], "done": []}

@@ -158,3 +158,11 @@ def test_a_layout_that_takes_too_long_is_stopped(monkeypatch):
     monkeypatch.setattr(pictures, "_MOST_SECONDS", 0.001)
     with pytest.raises(UsageError, match="was not laid out"):
         to_svg(draw(chain(900)))
+
+
+def test_a_document_is_drawn_without_its_nodes(cli):
+    Path("flow.yaml").write_text(
+        "name: f\nsteps:\n  - {node: judge, route: {good: [publish], bad: [{end: dropped}]}}\n"
+    )
+    assert cli("graph", "flow.yaml", "-o", "a.svg").status == 0
+    assert {"judge", "good", "publish", "dropped"} <= {*texts(Path("a.svg").read_text())}

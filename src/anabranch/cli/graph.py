@@ -24,7 +24,7 @@ def graph(args: Namespace, streams: Streams) -> int:
     format = args.format or ("mermaid" if file is None else _format_of(file))
     if format == "png" and file is None and (args.json or streams.out.file.isatty()):
         raise UsageError("A PNG is not text. Name a file for it: -o flow.png")
-    flow = App(args.app).find(args.flow)
+    flow = App(args.app).find(args.flow, placeholders=True)
     diagram = Diagram(flow.definition)
     drawn = to_png(diagram) if format == "png" else f"{_TEXTS[format](diagram)}\n".encode()
     if file is not None:

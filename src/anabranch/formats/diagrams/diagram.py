@@ -275,7 +275,8 @@ class Diagram:
     def _opens(self, name: str) -> bool:
         """Whether to draw the inside of an embedded flow, which then counts as drawn."""
         flow = self._open[-1].flows[name]
-        if flow in self._open or len(self._open) > _DEEPEST:
+        # A flow with `prepare` is used as a node is, so its inside is not the reader's concern.
+        if flow.prepare or flow in self._open or len(self._open) > _DEEPEST:
             return False
         if self._embedded + self._size(flow) > (_ROOM_TO_REPEAT if flow in self._opened else _ROOM):
             return False

@@ -2,15 +2,24 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+from anabranch.expressions.template import has_expression
 from anabranch.model import graph as g
-from anabranch.runtime.code import Definition
+from anabranch.runtime.code import Code, Definition
+from anabranch.state import hints
+from anabranch.state.secret import Secret
 
 _WIDTH = 32
 _IRI = re.compile(r"(?<![a-z0-9+.-])(?:[a-z][a-z0-9+.-]*://|urn:)[^\s|]+")
-_URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:\S*@)?([^\s/?#]*)", re.IGNORECASE)
-_PRIVATE = re.compile("auth|cookie|credential|dsn|header|key|pass|pwd|secret|sign|token", re.I)
+_HOST = re.compile(r"://(?:[^\s/]*@)?([\w.-]+)")
+_FIELD = re.compile(r"\{\{\s*(?!secrets)([\w.]+)\s*\}\}")
+_PRIVATE = re.compile(
+    r"auth(?!or\b)|bearer|cookie|credential|dsn|header|key|pass|pwd|secret|signature|token"
+    r"|(?=[a-z]*\d)[a-z\d]{16}",  # this is how most keys look
+    re.IGNORECASE,
+)
 _EXPRESSION = re.compile(r"\s*\{\{((?:(?!\}\}).)*)\}\}\s*", re.DOTALL)
 
 
@@ -68,8 +77,10 @@ def _about(each: g.Placement, flow: Definition) -> Iterator[str]:
     match each:
         case g.Single():
             yield from _unless_said(name_of(each.node, each), each)
+            yield _hint(each.parameters, flow.code.get(each.node))
         case g.Embedded(flows=[name]):
             yield from _unless_said(short(name), each)
+            yield _hint(each.parameters, flow.flows[name].prepare)
         case g.Embedded():
             yield f"one of {len(each.flows)}, by {each.by}"
         case g.Scatter():
@@ -93,6 +104,38 @@ def _about(each: g.Placement, flow: Definition) -> Iterator[str]:
 def _unless_said(name: str, each: g.Placement) -> Iterator[str]:
     if not f"{title(each)}:".startswith(f"{name}:"):
         yield name
+
+
+def _hint(given: Mapping[str, Any], code: Code | None) -> str:
+    """The first parameter that is given. Pictures get shared, so in any doubt it is left out."""
+    declared = code.parameters if code else {}
+    name = next((each for each in (*declared, *given) if each in given and each != "into"), None)
+    if name is None or (name in declared and Secret in hints.options(declared[name].hint)):
+        return ""
+    value = given[name]
+    if isinstance(value, str) and (field := _FIELD.fullmatch(value.strip())):
+        return f"{name}: {field[1]}"
+    shown = "" if _PRIVATE.search(name) else _gist(name, value)
+    return f"{name}: {shown}" if shown and not _PRIVATE.search(shown) else ""
+
+
+def _gist(name: str, value: Any) -> str:
+    match value:
+        case str() if "://" in value or re.search("url|uri|hook", name, re.IGNORECASE):
+            # The path of a webhook is often its credential.
+            found = _HOST.search(value) or _FIELD.match(value)
+            return found[1] if found else ""
+        case str():
+            return _clip(_bare(value), 1000)
+        case bool() | float():
+            return str(value)
+        case int() if abs(value) < 10**15:
+            return str(value)
+        case dict():
+            return ", ".join(map(str, value))
+        case list() | tuple():
+            return f"{len(value):,} in a list"
+    return ""
 
 
 def _settings(each: g.Placement) -> Iterator[str]:
@@ -124,9 +167,9 @@ def _time(seconds: float | str) -> str:
 
 
 def _condition(name: str, flow: Definition) -> str:
-    if (code := flow.code.get(name)) is None:
+    if has_expression(name):
         return _bare(name)
-    called = str(getattr(code.function, "__name__", ""))
+    called = str(getattr(flow.code[name].function, "__name__", ""))
     return called if called.isidentifier() else "its condition holds"
 
 
