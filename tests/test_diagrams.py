@@ -85,6 +85,15 @@ def test_a_failure_has_an_arrow_of_its_own_kind():
     assert re.search(r"linkStyle \d+,\d+ stroke", to_mermaid(diagram))
 
 
+def test_a_crowd_of_arrows_to_one_step_leads_to_signposts():
+    def targets(count):
+        steps = [say(f"a{n}").route({"failed": Goto("h")}) for n in range(count)]
+        return sorted(target for _, target, _ in arrows(draw([*steps, End(), say("h")]), "failure"))
+
+    assert targets(12) == ["h"] * 12
+    assert targets(13) == ["go to h"] * 12 + ["h"]
+
+
 def test_a_split_holds_its_branches_and_needs_leads_from_one_to_another():
     branches = {"x": [say("a"), say("b")], "y": say("c").route({"failed": End("bad")}), "z": []}
     assert arrows(draw(Split(branches, needs={"y": ["x"]}, name="s"))) == {
@@ -278,7 +287,7 @@ def call(state, *, url: str = "", text: Any = "", api_key: str = "", login: Secr
     ],
 )
 def test_the_first_parameter_is_hinted_at_unless_it_may_be_a_credential(parameters, hint):
-    diagram = Diagram(Flow("f", dict, call.with_(**parameters)).definition)
+    diagram = Diagram(Flow("f", dict, call.with_(**parameters).named("call")).definition)
     assert notes(diagram)["call"] == ([hint] if hint else [])
 
 

@@ -1,7 +1,7 @@
 """A flow as boxes, clusters and arrows, which Mermaid and DOT then spell."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import count
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from anabranch.runtime.code import Definition
 # Flows that embed each other many times would multiply. So one is opened only while the
 # placements drawn from embedded flows stay within these numbers, and is otherwise one box.
 _ROOM, _ROOM_TO_REPEAT, _DEEPEST = 200, 30, 5
+_CROWD = 12
 _BREAK, _CONTINUE = "\0break", "\0continue"
 _USUAL = ({g.DONE}, set(g.SCATTER_PORTS))
 """Ports that need no label if they are all there is, and lead to one place."""
@@ -48,7 +49,7 @@ class Diagram:
         self._ends: list[Part] = []
         """The terminals of the flow that is being drawn."""
         self._flow(definition, self.root)
-        self.arrows = list(map(_outside, self.arrows))
+        self.arrows = list(map(_outside, self._uncrowded(self.arrows)))
 
     def _box(self, within: Cluster, shape: Shape, title: str = "", *notes: str) -> Box:
         within.parts.append(box := Box(next(self._ids), within, shape, title, list(notes)))
@@ -81,6 +82,22 @@ class Diagram:
                 self._lead([_Way(sources[-1], label, "failure")], scope[target])
             else:
                 self._lead((_Way(each, label) for each in sources), scope[target])
+
+    def _uncrowded(self, arrows: list[Arrow]) -> Iterator[Arrow]:
+        """Many long arrows to one step, such as a shared handler, are slow to lay out and to read.
+
+        So all but the last lead to a signpost beside their source.
+        """
+        ports = defaultdict(list)
+        for each in arrows:
+            if each.label and each.target.title and getattr(each.target, "shape", "") != "control":
+                ports[each.target].append(each)
+        crowded = {each for crowd in ports.values() if crowd[_CROWD:] for each in crowd[:-1]}
+        for each in arrows:
+            if each in crowded:
+                sign = self._box(_home(each.source), "control", f"go to {each.target.title}")
+                each = each._replace(target=sign)
+            yield each
 
     def _close(self, cluster: Cluster, ways: list[_Way], ends: Iterable[Part] = ()) -> None:
         """Find a cluster's foot. One plain way out needs no mark, and others meet in a point."""
