@@ -175,6 +175,11 @@ class _Checker:
             advice = 'A path is written bare, such as "order.items".'
             self.problems.append(f"{option}= must be a path, and not an expression. {advice}")
             return Any
+        own = state is None and self.flow.state is dict
+        if own and path.startswith("state.") and "state" not in self.flow.defaults:
+            # Written there, it would quietly make a field called "state".
+            advice = f"Write {path[6:]!r}, or give the field 'state' a default if it is one."
+            self.problems.append(f"{option}={path!r}: a path starts inside the state. {advice}")
         try:
             return hints.hint_at(state or self.flow.state, path, writing=option in _WRITTEN)
         except LookupError as error:
