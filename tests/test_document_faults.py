@@ -64,7 +64,7 @@ WRONG = [
     ("steps:\n- 3 #", "3 is no step*"),
     ("steps:\n- put: {a: 1}\n  id: x\n  id: y #", "the key 'id' is on line 3 as well*"),
     ("steps:\n- put:\n    a: {{ state.n }} #", "*needs quotes*"),
-    ("steps:\n- put:\n    a: {{ state.n }}/x #", "*in quotes*"),
+    ("steps:\n- put:\n    a: {{ state.n }}/x #", "*needs quotes*"),
     ("steps:\n\t- mark #", "*Indent with spaces*"),
     ("steps:\n- put:\n\xa0\xa0a: 1 #", "*no-break spaces*"),
     ("steps: !!python/object/apply:os.getcwd [] #", "the tag *is not read*"),

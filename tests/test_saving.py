@@ -109,17 +109,18 @@ def test_all_that_python_can_say_survives(tmp_path):
                 merge={"total": lambda base, values: max(values)},
             ),
             Try(
-                node(pay, retry=None, once=False).with_(token=Secret("TOKEN"), within=dt.timedelta(days=2)),
+                node(pay, retry=None, once=False)
+                .with_(token=Secret("TOKEN"), within=dt.timedelta(days=2)),
                 retry=Retry(2, on=(KeyError, OSError), backoff="linear", delay=90),
                 fallback={"day": dt.date(2027, 1, 2), "price": Decimal("1.10"), "pair": (1, 2)},
             ),
-            Loop(Wait("ok", key=lambda bill: bill.total, timeout=dt.timedelta(hours=1)), until="{{ true }}"),
+            Loop(Wait("ok", key=lambda bill: bill.total, timeout=60), until="{{ true }}"),
             Scatter("numbers", lambda n: n, into=Reduce("total", lambda a, b: a + b, 0)),
             Scatter("numbers", document_app.times, into=Append("out"), retry=Retry(2)),
             Scatter("numbers", mark, item="n", into=Partition({"done": "out"}, "n"), timeout=1),
             End("again", start="b\xe9ll/#1"),
         ],
-        types=[TypeCodec(Money, lambda money: money.cents, Money)],
+        types=[TypeCodec(Money, encode=lambda money: money.cents, decode=Money)],
         migrations=[Migration("cents", renamed={"old": "ok"}, state=lambda old: old)],
         description="Pays.\nTwice.",
     )  # fmt: skip
@@ -157,10 +158,8 @@ def test_a_processor_finds_each_placement_and_route_by_iri(seed, tmp_path):
     document = json.loads((tmp_path / "f.jsonld").read_text())
     options = {"documentLoader": offline}
     assert jsonld.to_rdf(document, options)["@default"]
-    graph = {
-        each["@id"]: each
-        for each in jsonld.flatten(jsonld.expand(document, options), None, options)
-    }
+    flat = jsonld.flatten(jsonld.expand(document, options), {}, options)
+    graph = {each["@id"]: each for each in jsonld.expand(flat, options)}
     by_name = {
         unquote(iri).removeprefix("urn:anabranch:flow:"): each for iri, each in graph.items()
     }
@@ -168,6 +167,9 @@ def test_a_processor_finds_each_placement_and_route_by_iri(seed, tmp_path):
         for placement in definition.model.walk():
             found = by_name[f"{definition.model.name}#{placement.id}"]
             assert found["@type"][0].startswith(TERMS)
-            wires = found.get(TERMS + ("split" if placement.kind == "split" else "route"), [])
-            targets = {unquote(each["@id"].partition("#")[2]) for each in wires}
-            assert targets == {to or "(end)" for to in placement.routes.values()}
+            wires = found.get(TERMS + ("split" if placement.kind == "split" else "route"))
+            routes = {
+                wire[TERMS + "port"][0]["@value"]: wire[TERMS + "to"][0]["@id"].partition("#")[2]
+                for wire in (graph[each["@id"]] for each in (wires[0]["@list"] if wires else ()))
+            }
+            assert routes == {port: to or "(end)" for port, to in placement.routes.items()}

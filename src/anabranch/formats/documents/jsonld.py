@@ -1,11 +1,13 @@
 """JSON-LD: the same tree as in YAML, with an IRI for each flow and each placement."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote, unquote
 
 from anabranch.formats.documents import grammar
-from anabranch.formats.documents.tree import located
+from anabranch.formats.documents.text import stem
+from anabranch.formats.documents.tree import Located, located
+from anabranch.model.errors import Fault, FlowError
 
 TERMS = "urn:anabranch:term:"
 _FLOWS = "urn:anabranch:flow:"
@@ -19,8 +21,8 @@ _DATA = ("values", "paths", "needs", "rules", "retry", "state", "migrations")
 CONTEXT = {
     "@version": 1.1,
     "@vocab": TERMS,
-    **{key: {"@container": "@list"} for key in _BODIES},
-    **{key: {"@type": "@id", "@container": "@index"} for key in _WIRES},
+    **{key: {"@container": "@list"} for key in (*_BODIES, *_WIRES)},
+    "to": {"@type": "@id"},
     **{key: {"@type": "@id"} for key in _LINKS},
     **{key: {"@type": "@json"} for key, form in _FORMS.items() if form in _DATA or key == "into"},
 }
@@ -40,7 +42,7 @@ def _flow(name: str, tree: dict[str, Any]) -> dict[str, Any]:
 
 
 def _escaped(name: str) -> str:
-    return quote(name, safe=":()", errors="surrogatepass")
+    return quote(name, safe=":()", errors="replace")
 
 
 def _linked(part: Any, base: str) -> Any:
@@ -48,24 +50,18 @@ def _linked(part: Any, base: str) -> Any:
         return [_linked(each, base) for each in part]
     if not isinstance(part, dict):
         return part
-    made = _rewired(part, lambda id: f"{base}#{_escaped(id)}")
+    made = part | {key: f"{base}#{_escaped(part[key])}" for key in part.keys() & _LINKS}
+    for key in part.keys() & _WIRES:
+        # Not an index map: that would put the port on its target, which may have only one.
+        made[key] = [
+            {"port": port, "to": f"{base}#{_escaped(to)}"} for port, to in part[key].items()
+        ]
     kind = next((key for key in part if key in grammar.KINDS), None)
     id = f"end:{part['end']}" if kind == "end" else made.pop("id", None)
     for key in part.keys() & _BODIES:
         # The body of a scatter is a flow of its own, whose ids may be used outside it too.
         made[key] = _linked(part[key], f"{base}/{_escaped(id)}" if key == "scatter" else base)
     return made if kind is None else {"@id": f"{base}#{_escaped(id)}", "@type": kind.title()} | made
-
-
-def _rewired(part: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    def changed(value: Any) -> Any:
-        return change(value) if isinstance(value, str) else _unlinked(value)
-
-    made = located(part, part)
-    for key in part.keys() & _WIRES:
-        if isinstance(wires := part[key], dict):
-            made[key] = located({port: changed(to) for port, to in wires.items()}, wires)
-    return located(made | {key: changed(part[key]) for key in part.keys() & _LINKS}, part)
 
 
 def recognises(tree: Any) -> bool:
@@ -82,10 +78,27 @@ def translate(tree: Any, names: Any, others: Iterable[Any]) -> Any:
     return made
 
 
-def _id(iri: str) -> str:
+def _by_port(wires: Any) -> Any:
+    if not isinstance(wires, list):
+        return wires
+    made = located({}, wires[0] if wires else None)
+    lines: dict[str, int] = {}
+    for wire in wires:
+        if not isinstance(wire, Located) or wire.keys() != {"port", "to"}:
+            return wires
+        if (port := str(wire["port"])) in made:
+            fault = Fault("", f"the port {port!r} is routed twice.", wire.file, wire.line)
+            raise FlowError(stem(wire.file), [fault])
+        made[port], lines[port] = _id(wire["to"]), wire.line
+    if isinstance(made, Located):
+        made.lines = lines
+    return made
+
+
+def _id(iri: Any) -> Any:
     """An IRI that is not one of ours is an id as it stands."""
-    is_ours = iri.startswith((_FLOWS, "#")) and "#" in iri
-    return unquote(iri.partition("#")[2], errors="surrogatepass") if is_ours else iri
+    is_ours = isinstance(iri, str) and iri.startswith((_FLOWS, "#")) and "#" in iri
+    return unquote(iri.partition("#")[2]) if is_ours else iri
 
 
 def _unlinked(part: Any, *, is_step: bool = True) -> Any:
@@ -93,7 +106,9 @@ def _unlinked(part: Any, *, is_step: bool = True) -> Any:
         return list(map(_unlinked, part))
     if not isinstance(part, dict):
         return part
-    made = _rewired(part, _id)
+    made = located(part | {key: _id(part[key]) for key in part.keys() & _LINKS}, part)
+    for key in part.keys() & _WIRES:
+        made[key] = _by_port(part[key])
     iri, *_ = (made.pop(key, None) for key in ("@id", "@type", "@context"))
     for key in part.keys() & _BODIES:
         made[key] = _unlinked(part[key])

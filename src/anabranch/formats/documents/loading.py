@@ -10,10 +10,10 @@ from typing import Any
 
 from anabranch.authoring.building import Building
 from anabranch.authoring.flow import Flow
-from anabranch.authoring.nodes import Node
 from anabranch.formats.documents import grammar
+from anabranch.formats.documents.explaining import explained
 from anabranch.formats.documents.names import Names
-from anabranch.formats.documents.options import Spot, reworded
+from anabranch.formats.documents.options import Spot
 from anabranch.formats.documents.steps import StepReader
 from anabranch.formats.documents.text import documents_at, is_document, read, stem
 from anabranch.formats.documents.tree import Located
@@ -62,7 +62,7 @@ class Loader:
         self._names, self._placeholders = names, placeholders
         self._faults: list[Fault] = []
         self._files: dict[str, Flow[Any]] = {}
-        self._buildings: list[tuple[Building, Spot]] = []
+        self._buildings: list[tuple[Building, Spot, StepReader]] = []
         self._advice: dict[tuple[str, str], str] = {}
 
     def load(self, path: str | os.PathLike[str]) -> Flow[Any]:
@@ -72,12 +72,13 @@ class Loader:
         except RecursionError:
             fault = Fault("", "its flows embed each other too deep.", file)
             raise FlowError(stem(file), [fault]) from None
-        for building, spot in self._buildings:
+        for building, top, reader in self._buildings:
             building.finish(os.path.abspath(file))
             within = "" if building.flow is flow else f"{building.flow.name} > "
-            self._faults += (
-                self._located(each, building, spot, within) for each in building.faults
-            )
+            for place, message, *_ in building.faults:
+                step = building.sources.get(place, top)
+                message, spot = explained(message, step, reader.jumps, self._names)
+                self._faults.append(spot.fault(within + place, message))
         if self._faults:
             order = sorted(self._faults, key=lambda each: (each.file != file, each.line or 0))
             raise FlowError(flow.name, order)
@@ -85,23 +86,6 @@ class Loader:
 
     def _report(self, spot: Spot, message: str) -> None:
         self._faults.append(spot.fault("", message))
-
-    def _located(self, fault: Fault, building: Building, top: Spot, within: str) -> Fault:
-        """At the line of the option that the message names, or else of the step."""
-        spot = building.sources.get(fault.place, top)
-        message = reworded(fault.message)
-        if named := re.match(r"leads to '(.*?)', which", message):
-            with suppress(UsageError):
-                if self._names.get(named[1], Node, Flow, Callable):  # type: ignore[arg-type]
-                    advice = f"To place that node here, write it as a list: [{named[1]}]."
-                    message = f"leads to {named[1]!r}, which is the id of no step. {advice}"
-        hits = [
-            (found.start(), line)
-            for word, line in _words(spot.written, 3 if spot is not top else 1)
-            if (found := re.search(rf"['`]{re.escape(word)}['`]|\b{re.escape(word)}:", message))
-        ]
-        line = min(hits)[1] if hits else spot.line
-        return Fault(within + fault.place, message, spot.file, line)
 
     # Files and flows
 
@@ -211,7 +195,7 @@ class _Document:
             description=options.get("description") or "",
         )
         announce(self._flows.setdefault(name, building.flow))
-        self._loader._buildings.append((building, spot))
+        self._loader._buildings.append((building, spot, reader))
         pre, post = (reader.graph(spot.under(k)) if k in options else () for k in ("pre", "post"))
         building.lower(reader.wired(spot, options.get("entrypoints")), pre, post)
 
@@ -231,13 +215,3 @@ def _refuse_others(spot: Spot, file: str) -> None:
     if type(version := tree.get("anabranch")) is int and version > grammar.VERSION:
         message = f"it is in format {version}, and this Anabranch reads {grammar.VERSION}. Upgrade."
         raise FlowError(stem(file), [spot.under("anabranch").fault("", message)])
-
-
-def _words(written: Any, depth: int) -> Iterator[tuple[str, int]]:
-    """The keys of a step and the texts that they have, with their lines."""
-    if isinstance(written, Located) and depth:
-        for key, line in written.lines.items():
-            yield key, line
-            if isinstance(value := written.get(key), str):
-                yield value, line
-            yield from _words(value, depth - 1)

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
@@ -42,6 +43,9 @@ class Names:
         given = [each for each in app if not isinstance(each, str | os.PathLike)]
         found = [pair for each in given for pair in _offered(each)]
         flows = [each.definition for _, each in found if isinstance(each, Flow)]
+        for flow in flows:
+            started = (one.definition for each in flow.family() for one in each.starts.values())
+            flows += [each for each in dict.fromkeys(started) if each not in flows]
         inside = (pair for flow in flows for each in flow.family() for pair in _used(each))
         self._tables = [_table(found), _table(inside)]
 
@@ -68,7 +72,8 @@ class Names:
         """Every node and flow, those of all plugins included."""
         found = self.known(Node, Flow)
         for prefix in plugins():
-            found |= self.known(Node, Flow, near=f"{prefix}.")
+            with suppress(UsageError):  # it is reported to whoever names it
+                found |= self.known(Node, Flow, near=f"{prefix}.")
         return found
 
     def _all(self, name: str) -> Iterator[Table]:
@@ -121,20 +126,32 @@ def _offered(thing: Any) -> Iterator[tuple[str, Any]]:
 
 def _used(flow: Definition) -> Iterator[tuple[str, Any]]:
     """What a flow of the app holds, so that its saved form finds its lambdas and methods too."""
-    yield from flow.nodes.items()
     for name, code in flow.code.items():
-        if name not in flow.nodes and "{{" not in name:
-            yield from ((name, code.function), (name_of(code.function), code.function))
+        if name in flow.nodes:
+            yield name, flow.nodes[name]
+        elif "{{" not in name:
+            yield from _spellings(code.function, name)
     yield from ((type_name(each), each) for each in (flow.state, *flow.types))
-    yield from ((f"{each.name}.state", each.state) for each in flow.migrations if each.state)
+    for migration in (each for each in flow.migrations if each.state):
+        yield from _spellings(migration.state, f"{migration.name}.state")
     for name, strategy in flow.strategies.items():
         yield type(strategy).__name__, type(strategy)
         for key, value in arguments_of(strategy).items():
             if callable(value):
-                yield from ((f"{name}.{key}", value), (name_of(value), value))
+                yield from _spellings(value, f"{name}.{key}")
     if flow.prepare is not None:
         yield f"{flow.model.name}.prepare", Node(flow.prepare.function, check=flow.prepare.check)
     yield from flow.embeds.items()
+
+
+def saved_name(function: Any, otherwise: str) -> str:
+    """A function's own name, if a module has it under that."""
+    name = name_of(function)
+    return name if getattr(function, "__qualname__", None) == name else otherwise
+
+
+def _spellings(function: Any, name: str) -> list[tuple[str, Any]]:
+    return [(name, function), (saved_name(function, name), function)]
 
 
 def parameters_of(step: Any) -> Mapping[str, Parameter]:
@@ -184,6 +201,17 @@ def _essence(thing: Any) -> Any:
 def _built_in() -> Table:
     steps = [each for each in vars(nodes).values() if isinstance(each, Node | Flow)]
     return _table([*(pair for each in steps for pair in _offered(each)), *STRATEGIES.items()])
+
+
+def plugin_names() -> dict[int, str]:
+    """By the `id` of a function, a class or a flow's definition. It imports no plugin."""
+    return {
+        id(each.definition if isinstance(each, Flow) else _essence(each)): name
+        for prefix, point in plugins().items()
+        if point.module in sys.modules
+        for name, things in _plugin(prefix).items()
+        for each in things
+    }
 
 
 @cache

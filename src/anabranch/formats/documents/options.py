@@ -1,6 +1,5 @@
 """The options of one mapping of a document, held against the grammar."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -147,27 +146,3 @@ def _duration(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise _Wrong("seconds, or a number with a unit, such as 250ms, 90s, 15m, 12h or 2d")
     return value
-
-
-_QUOTED = re.compile(r"""((?<!\w)'[^']*'|"[^"]*")""")
-_ADVICE = {
-    r"\.route\(\{(.*?): \.\.\.\}\); the body \[\]": r"`route: {\1: ...}`; []",
-    r"its own name, with \.named\(\.\.\.\) or name=": "its own `id`",
-    r': End\("gave up", failed=True\)': "",
-    r"seconds, or a timedelta,": "seconds,",
-    r"\.undo\(\.\.\.\)": "`undo`",
-    r"`finally_`": "`finally`",
-}
-
-
-def reworded(message: str) -> str:
-    """A message about a flow, with options spelt as a document spells them."""
-    for python, document in _ADVICE.items():
-        message = re.sub(python, document, message)
-    pieces = _QUOTED.split(message)
-    for at in range(0, len(pieces), 2):
-        is_last = at == len(pieces) - 1
-        piece = pieces[at] if is_last else re.sub(r"(?<![\w?&])([a-z_]+)=$", r"\1: ", pieces[at])
-        piece = re.sub(r"\b([a-z_]+)=(?=\{)", r"\1: ", piece)
-        pieces[at] = re.sub(r"\b([a-z_]+)=(?=[ ,.]|$)", r"`\1`", piece)
-    return "".join(pieces)

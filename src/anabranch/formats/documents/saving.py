@@ -12,11 +12,18 @@ import msgspec
 from anabranch.authoring.flow import Flow
 from anabranch.authoring.ids import destination
 from anabranch.authoring.lower import END_OF_BODY, RESULT
+from anabranch.authoring.nodes import Node
 from anabranch.authoring.signatures import name_of
 from anabranch.expressions.template import has_expression
 from anabranch.formats.documents import grammar
 from anabranch.formats.documents.jsonld import to_jsonld
-from anabranch.formats.documents.names import STRATEGIES, arguments_of, type_name
+from anabranch.formats.documents.names import (
+    STRATEGIES,
+    arguments_of,
+    plugin_names,
+    saved_name,
+    type_name,
+)
 from anabranch.formats.documents.text import JSON, is_document, to_yaml
 from anabranch.model import graph as g
 from anabranch.model.errors import UsageError, ValueRefused
@@ -50,7 +57,7 @@ class _Writer:
 
     def __init__(self, flow: Flow[Any], flat: bool) -> None:
         self._main, self._codec, self._flat = flow.definition, flow.codec, flat
-        self._flows = [self._main]
+        self._flows, self._plugged = [self._main], plugin_names()
         self._named: dict[tuple[str, str], Any] = {("flows", flow.name): self._main}
 
     def document(self) -> Tree:
@@ -62,26 +69,26 @@ class _Writer:
         return UsageError(f"Cannot save {self._main.model.name!r}: {reason}")
 
     def _name(self, what: str, name: str, thing: Any) -> str:
+        name = self._plugged.get(id(thing), name) if thing is not self._main else name
         if self._named.setdefault((what, name), thing) != thing:
             raise self._refuse(f"two {what} are called {name!r}. Rename one.")
         return name
 
     def _function(self, function: Any, otherwise: str) -> str:
-        """By its own name if a module has it under that."""
-        is_public = getattr(function, "__qualname__", None) == name_of(function)
-        return self._name("functions", name_of(function) if is_public else otherwise, function)
+        return self._name("functions", saved_name(function, otherwise), function)
 
     def _include(self, flow: Definition) -> str:
         is_new = ("flows", flow.model.name) not in self._named
         # One that takes parameters is a step of a library, like a node.
-        self._flows += [flow] if is_new and flow.prepare is None else []
+        if is_new and flow.prepare is None and id(flow) not in self._plugged:
+            self._flows.append(flow)
         return self._name("flows", flow.model.name, flow)
 
     def _data(self, value: Any, hint: Any, where: str) -> Any:
         """A value as JSON, if its type brings it back from that."""
         try:
             data = json.loads(json.dumps(msgspec.to_builtins(value), allow_nan=False))
-            if has_expression(value) and data == value:
+            if repr(data) == repr(value):
                 return data
             back, meant = (conform(each, hint, self._codec) for each in (data, value))
             if self._codec.encode(back) == self._codec.encode(meant):
@@ -201,7 +208,7 @@ class _Writer:
                 return {"sleep": each.seconds}, ""
             case g.Terminal():
                 if each.start is not None:
-                    self._include(flow.starts[each.start].definition)
+                    plain["start"] = self._include(flow.starts[each.start].definition)
                     plain["inputs"] = each.inputs
                     plain = {key: value for key, value in plain.items() if value != WHOLE}
                 return {"end": each.name} | plain, each.id
@@ -213,7 +220,8 @@ class _Writer:
         return self._function(flow.code[name].function, name)
 
     def _single(self, flow: Definition, single: g.Single) -> tuple[Tree, str]:
-        node, code = flow.nodes[single.node], flow.code[single.node]
+        code = flow.code[single.node]
+        node = flow.nodes.get(single.node) or Node(code.function, single.node)
         is_first = flow.code[node.node_name].function == code.function
         name = self._name("nodes", node.node_name if is_first else single.node, code.function)
         given = self._values(single.parameters, _hints(code), single.id)
@@ -221,7 +229,7 @@ class _Writer:
         for key in ("retry", "timeout", "once"):
             if getattr(single, key) or getattr(node._original, key):
                 step[key] = _setting(single, key)
-        return step, node.node_name + destination(given)
+        return step, (node.node_name if name == single.node else name) + destination(given)
 
     def _scatter(self, flow: Definition, scatter: g.Scatter, plain: Tree) -> Tree:
         body: Any
@@ -236,13 +244,15 @@ class _Writer:
         if scatter.strategy is not None:
             strategy = flow.strategies[scatter.strategy]
             names = {cls: name for name, cls in STRATEGIES.items()}
+            cls = type(strategy)
+            name = names.get(cls) or self._name("strategies", cls.__name__, cls)
             arguments = {
                 key: self._function(each, f"{scatter.strategy}.{key}")
                 if callable(each)
                 else self._data(each, Any, f"{key} of {scatter.strategy}")
                 for key, each in arguments_of(strategy).items()
             }
-            plain["into"] = {names.get(type(strategy), type(strategy).__name__): arguments}
+            plain["into"] = {name: arguments}
         given = self._values(scatter.parameters, hint_of, scatter.id)
         return {"scatter": body} | plain | _given(**{"with": given})
 
@@ -272,7 +282,7 @@ class _Writer:
         else:
             step |= {"inputs": each.inputs} if each.inputs or not (given or prepare) else {}
             step |= _given(outputs=each.outputs)
-        return step, "|".join(names) + destination(given | _given(into=step.get("into")))
+        return step, "|".join(each.flows) + destination(given | _given(into=step.get("into")))
 
 
 def _given(**values: Any) -> Tree:

@@ -35,23 +35,26 @@ def _either(*schemas: Any) -> Schema:
 _TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
 _NAME = {"type": ["string", "integer", "boolean"], "minLength": 1}
 _DURATION = {"type": "string", "pattern": f"^{durations.PATTERN}$"}
+_WIRES = _list({"type": "object", "required": ["port", "to"]})
+"""Routes as JSON-LD spells them."""
 _FORMS: dict[str, Schema] = {
     **dict.fromkeys(("name", "function"), _NAME),
     **dict.fromkeys(("text", "path"), _TEXT),
-    **dict.fromkeys(("ids", "rules"), _mapping(_NAME)),
+    "rules": _mapping(_NAME),
+    "ids": _either(_mapping(_NAME), _WIRES),
     **{form: {"type": ["string", "object"]} for form in ("into", "state")},
     "names": _either(_NAME, _list(_NAME)),
     "paths": _mapping(_TEXT),
     "count": _COUNT,
-    "duration": _either({"type": "number", "minimum": 0}, _DURATION),
+    "duration": _either({"type": ["number", "null"], "minimum": 0}, _DURATION),
     "flag": {"type": "boolean"},
     "values": {"type": "object"},
     "body": _ref("body"),
-    "targets": _mapping(_either(_NAME, _ref("body"))),
+    "targets": _either(_mapping(_either(_NAME, _ref("body"))), _WIRES),
     "retry": _either(_COUNT, _ref("retry"), {"type": "null"}),
     "join": _either({"enum": ["all", "first", "any"]}, _COUNT),
     "needs": _mapping(_either(_NAME, _list(_NAME))),
-    "flows": _either(_mapping(_ref("flow")), _list(_ref("flow"))),
+    "flows": _either(_mapping(_ref("document")), _list(_ref("document"))),
     "migrations": _list(_ref("migration")),
     "any": {},
 }
@@ -69,7 +72,7 @@ def json_schema(steps: Mapping[str, Any]) -> Schema:
     for kind in reversed(kinds):
         step = {"if": {"required": [kind]}, "then": _ref(kind), "else": step}
     definitions = {
-        "flow": _object(grammar.FLOW, "steps"),
+        "document": _object(grammar.FLOW, "steps"),
         "body": {
             "if": {"type": "array"},
             "then": _list(_ref("step")),
@@ -94,7 +97,7 @@ def json_schema(steps: Mapping[str, Any]) -> Schema:
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "An Anabranch flow",
-        "allOf": [_ref("flow")],
+        "allOf": [_ref("document")],
         "definitions": definitions,
     }
 

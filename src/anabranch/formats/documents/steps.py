@@ -31,6 +31,8 @@ class StepReader:
     def __init__(self, find: Lookup, report: Callable[[Spot, str], None]) -> None:
         self._find, self._report = find, report
         self.options = Options(report)
+        self.jumps: dict[str, Spot] = {}
+        """Where each id is first jumped to. A jump is no placement, to have a line of its own."""
         self._declared: dict[int, Mapping[str, Parameter]] = {}
 
     def graph(self, spot: Spot) -> Any:
@@ -60,7 +62,7 @@ class StepReader:
 
     def _steps(self, spot: Spot) -> Iterator[Step[Any]]:
         """The step, and the jump that its `next` stands for."""
-        if (found := self._spelt_out(spot)) is None:
+        if (found := self._spelt_out(source := spot)) is None:
             return
         kind, spot, value = found
         options = self.options.read(spot, options_of(kind))
@@ -82,7 +84,7 @@ class StepReader:
             given = {key: each for key, each in options.items() if each is not None or key == kind}
             step = self._kind(kind, spot, given, routes)
         changes = {"name": id} if id else {}
-        yield step._with(routes=routes, _undo=undo, _source=spot, **changes)
+        yield step._with(routes=routes, _undo=undo, _source=source, **changes)
         if following is not None:
             yield s.Goto(following)
 
@@ -147,6 +149,7 @@ class StepReader:
                     given["start"] = self._find(spot.under("start"), given["start"], "flow", Flow)
                 return s.End(main or DONE, **given if given.get("start", True) else {})
             case "goto":
+                self.jumps.setdefault(main, spot)
                 return s.Goto(main)
         return s.Break() if kind == "break" else s.Continue()
 
@@ -219,7 +222,7 @@ class StepReader:
         if isinstance(given.get("into"), dict):
             given["into"] = self._strategy(spot.under("into"))
         parameters = given.pop("with", {})
-        return s.Scatter(given.pop("over", "?"), body, **given)._with(parameters=parameters)
+        return s.Scatter(given.pop("over", "list"), body, **given)._with(parameters=parameters)
 
     def _strategy(self, spot: Spot) -> Strategy | None:
         if len(spot.written) != 1:
@@ -246,7 +249,7 @@ class StepReader:
                 value[key] = self.function(spot, each)
         try:
             return cls(**value)  # type: ignore[no-any-return]
-        except (TypeError, ValueError) as error:
+        except Exception as error:
             self._report(spot, f"{name} cannot be made from {value!r:.60}: {error}.")
             return None
 
@@ -257,7 +260,7 @@ class StepReader:
         )
         if None in flows:
             return _missing("|".join(names), routes, parameters)
-        return s.Embed(flows, **given)._with(parameters=parameters)
+        return s.Embed(flows if len(flows) != 1 else flows[0], **given)._with(parameters=parameters)
 
 
 def _without(mapping: dict[str, Any], keys: list[str]) -> dict[str, Any]:

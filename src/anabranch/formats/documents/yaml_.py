@@ -39,6 +39,8 @@ def parse_yaml(text: str, file: str) -> Any:
     try:
         return _Builder(yaml.parse(text, _fastest("SafeLoader")), file).document()
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # its scanner reads ahead of our own limit
+            raise too_deep(error.problem_mark.line + 1 if error.problem_mark else None) from None
         marks = [mark.line for mark in (error.context_mark, error.problem_mark) if mark]
         lines = text.split("\n")
         near = [lines[at] for at in marks if at < len(lines)]
