@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
-from anabranch.cli import documents, flows, graph, looking, recovery, running, upkeep
+from anabranch.cli import documents, flows, graph, looking, nodes, recovery, running, upkeep
 from anabranch.model.durations import parse_duration
 from anabranch.model.lifecycle import ENDS, Status
 
@@ -66,6 +66,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     import_ = command(documents.import_, file="a document, file.py[:name], or what export wrote")
     import_.add_argument("-o", "--output", metavar="FILE", help="a new .yaml or .jsonld file")
     command(documents.schema)
+    command(nodes.nodes).add_argument("name", nargs="?", metavar="NAME", help="a node or flow")
     prune = command(upkeep.prune)
     prune.add_argument(
         "--older-than", required=True, type=_age, metavar="AGE",
