@@ -172,6 +172,7 @@ async def test_keys_that_make_no_sense_are_refused(failure, step, xs, words):
         (switch.with_(cases={"a": "{{ state.n }} > 1"}), "must be one expression"),
         (switch.with_(cases={"default": True}), "takes no condition"),
         (switch.with_(cases="{{ state.cases }}"), "written out"),
+        (set_.with_(values="{{ state.values }}"), "written out"),
         (switch.with_(), "needs the parameter 'cases'"),
         (filter_.with_(over="xs", where="item.ok"), "must be one expression"),
         (filter_.with_(over="xs?", where=True), "needs 'into'"),

@@ -26,7 +26,12 @@ def condition_faults(name: str, condition: Any) -> Iterator[str]:
         yield f"{name} must be one expression, with all of it inside {{{{ }}}}: {condition!r:.60}."
 
 
-@node(name="set")
+def _check_values(parameters: Mapping[str, Any]) -> Iterator[str]:
+    if not isinstance(parameters["values"], dict):
+        yield "its paths must be written out, each with its value."
+
+
+@node(name="set", check=_check_values)
 async def set_(
     state: Any,
     *,
