@@ -11,8 +11,10 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from anabranch.model.address import Address, Frame
-from anabranch.model.errors import FailedEnd
+from anabranch.model.errors import FailedEnd, Refusal
 from anabranch.model.graph import DONE, Scatter
+from anabranch.model.retry import Duration, seconds
+from anabranch.model.validate import is_duration
 from anabranch.runtime import entries
 from anabranch.runtime.calls import AWAIT, call, retrying
 from anabranch.runtime.code import Code
@@ -35,10 +37,13 @@ async def run(strand: Strand, step: Step[Scatter]) -> Step[Any]:
     if strand.memo is None:
         strand.memo = _Scattering(strand, step)
     scattering: _Scattering = strand.memo
-    return await scattering.run()
+    return await (scattering.run() if scattering.deadline is None else scattering.run_timed())
 
 
 class _Scattering:
+    deadline: float | None = None
+    expired = False
+
     def __init__(self, strand: Strand, step: Step[Scatter]) -> None:
         self.strand, self.step, self.scatter = strand, step, step.placement
         self.state = strand.working()
@@ -56,6 +61,40 @@ class _Scattering:
             self._halt(strand.revive(stored))
         elif self.harvest.broken is not None:
             self._halt(strand.fail(self.harvest.broken))
+        if self.scatter.deadline is not None:
+            self._set_deadline()
+
+    def _set_deadline(self) -> None:
+        strand = self.strand
+        if (stored := strand.noted_for_attempt("deadline")) is None:
+            limit = seconds(setting(strand, self.scatter.deadline, Duration, "deadline"))
+            if not is_duration(limit):
+                raise Refusal(f"the deadline must be more than zero seconds, not {limit!r}.")
+            strand.note_for_attempt("deadline", stored := [strand.run.now() + limit, limit])
+        self.deadline, self.limit = stored
+
+    async def run_timed(self) -> Step[Any]:
+        """One timer serves all the items. It stays set while they are parked."""
+        strand, parked = self.strand, False
+        assert self.deadline is not None
+        if self.deadline <= strand.run.now():
+            self._expire()
+        elif not self.expired:
+            strand.run.arm(strand, "scatter", self.deadline, self._expire)
+        try:
+            return await self.run()
+        except Parked:
+            parked = True
+            raise
+        finally:
+            if not parked:
+                strand.run.disarm(strand, "scatter")
+
+    def _expire(self) -> None:
+        # Stopping them again would wake them again, and their clean-up could never park.
+        if not self.expired:
+            self.expired = True
+            self._interrupt(overdue=True)
 
     async def run(self) -> Step[Any]:
         crew, strand = self.crew, self.strand
@@ -85,7 +124,9 @@ class _Scattering:
         ):
             hand = strand.child(f"worker {next(self.hired)}", State(run.codec, None))
             hand.stopped |= self.failure is not None
-            if run.log is None and not (self.step.code.is_async or scatter.timeout):
+            if run.log is None and not (
+                self.step.code.is_async or scatter.timeout or self.deadline
+            ):
                 await self._work_on_thread(hand)
         while True:
             index: Any
@@ -100,14 +141,17 @@ class _Scattering:
             if monotonic() > host.breath:
                 await run.breathe()
             try:
-                if hand is None or run.suspects is not None or index in begun:
+                if self.expired and strand.find(index) is None:
+                    self._missed(index, "before it began")
+                elif hand is None or run.suspects is not None or index in begun:
                     await self._process(index)
                 else:
                     item = items[index]
                     item = item if type(item) in SCALARS else run.codec.copy(item)
                     add(index, DONE, await call(hand, self.step.code, item, scatter.timeout))
             except Stopped:
-                pass
+                if self.expired:
+                    self._missed(index, "before it ended")
             except (Exception, SystemExit) as error:
                 self._failed(index, error, hand)
         if hand is not None:
@@ -157,6 +201,8 @@ class _Scattering:
                 start = isolated(strand, plan, item | self._inputs(index))
             child = strand.child(index, start)
             child.stopped |= self.failure is not None
+            if self.deadline is not None:
+                child.deadline = self.deadline  # so that its waits refuse a late answer
             try:
                 terminal = await run_flow(child, plan)
             except Parked:
@@ -186,6 +232,11 @@ class _Scattering:
             await entries.commit(child, transaction, result)
         return value
 
+    def _missed(self, index: int, when: str) -> None:
+        if not self.strand.stopped:
+            error = TimeoutError(f"the deadline of {self.limit:g} s for all items passed {when}")
+            self._failed(index, error, None)
+
     def _failed(self, index: int, error: BaseException, hand: Strand | None) -> None:
         strand = self.strand
         *above, here = strand.address(self.step)
@@ -211,6 +262,9 @@ class _Scattering:
 
     def _halt(self, failure: Failure) -> None:
         self.failure = failure
+        self._interrupt(overdue=False)
+
+    def _interrupt(self, *, overdue: bool) -> None:
         for child in list(self.strand.children.values()):
             if child.frame.placement == self.step.id:
-                child.interrupt()
+                child.interrupt(overdue=overdue)
