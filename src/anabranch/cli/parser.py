@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
-from anabranch.cli import documents, flows, graph, looking, nodes, recovery, running, upkeep
+from anabranch.cli import documents, fanout, flows, graph, looking, nodes, recovery, running, upkeep
 from anabranch.model.durations import parse_duration
 from anabranch.model.lifecycle import ENDS, Status
 
@@ -43,6 +43,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     command(running.signal, id="the run", wait="its name, key or id", value="JSON, or plain text")
     command(running.cancel, id="the run")
     command(recovery.recover)
+    fanout.add_options(command(fanout.fanout))
     fork = command(running.fork, id="the run to start from, which stays as it is")
     fork.add_argument("--after", required=True, type=_moment, metavar="SEQ|STEP", help=_AFTER)
     fork.add_argument(

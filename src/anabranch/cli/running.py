@@ -115,7 +115,7 @@ async def _see_through(session: Session, id: str, work: Awaitable[Run[Any]]) -> 
     statuses, ahead = set[int](), deque[str]()
     result = id
     try:
-        run = await _watched(session, id, work)
+        run = await watched(session, id, work)
         while True:
             ahead += (started := await started_by(session, run))
             if run.id == result and run.next is not None and run.next in started:
@@ -126,13 +126,13 @@ async def _see_through(session: Session, id: str, work: Awaitable[Run[Any]]) -> 
                 return worst(statuses)
             id = ahead.popleft()
             session.carry_on = session.command("resume", id, app=session.app.sources)
-            run = await _watched(session, id, join(session, id))
+            run = await watched(session, id, join(session, id))
     except StoreError as error:
         session.err.write(str(error), f"Carry on with:\n  {session.carry_on}")
         return FAILED
 
 
-async def _watched(session: Session, id: str, work: Awaitable[Run[Any]]) -> Run[Any]:
+async def watched(session: Session, id: str, work: Awaitable[Run[Any]]) -> Run[Any]:
     if session.err.is_terminal:
         from anabranch.cli.live import watch
 

@@ -3,12 +3,16 @@
 from anabranch.nodes.control import fail, log, set_, switch
 from anabranch.nodes.files import read_file, write_file
 from anabranch.nodes.lists import dedupe, filter_, group_by, limit, pick_best, sort
+from anabranch.nodes.web.parallel import fanout
+from anabranch.nodes.web.single import http
 
 __all__ = [
     "dedupe",
     "fail",
+    "fanout",
     "filter_",
     "group_by",
+    "http",
     "limit",
     "log",
     "pick_best",

@@ -1,0 +1,120 @@
+"""Values as the body of a request, and the body of a reply as a value."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote, urlencode
+
+import msgspec
+
+from anabranch.nodes.web.errors import RequestRefused
+from anabranch.nodes.web.texts import reveal, scrubbed
+from anabranch.state.blob import Blob
+from anabranch.state.records import fields_in
+from anabranch.state.secret import Secret
+
+Reading = Literal["auto", "json", "text", "blob"]
+Parts = list[tuple[str, str | Blob]]
+
+MAX_DEPTH = 64
+"""Of JSON in a reply. A state has a limit too, and this leaves room for what lies around it."""
+
+_CHARSET = re.compile(r"charset=\"?([\w-]+)", re.IGNORECASE)
+_TEXTUAL = re.compile(r"$|text/|.*[/+](xml|yaml|javascript|x-www-form-urlencoded|x-ndjson)$")
+
+
+class Body(NamedTuple):
+    content: bytes | Blob | Parts
+    media_type: str | None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Secret):
+        return reveal(value)
+    if not isinstance(value, Blob) and (fields := fields_in(value)) is not None:
+        return {name: each for name, each in fields.items() if isinstance(name, str)}
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
+_decode = msgspec.json.Decoder().decode
+
+
+def as_json(value: Any) -> Body:
+    try:
+        return Body(_encode(value), "application/json")
+    except (TypeError, ValueError) as error:
+        raise RequestRefused(f"the body cannot be sent as JSON: {error}.") from None
+
+
+def _pairs(fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A list repeats its name, and None leaves it out."""
+    for name, value in fields.items():
+        for each in value if isinstance(value, list | tuple) else [value]:
+            if each is not None:
+                yield name, each
+
+
+def as_query(fields: Mapping[str, Any]) -> str:
+    pairs = [(name, reveal(value)) for name, value in _pairs(fields)]
+    return urlencode(pairs, quote_via=quote, errors="replace")
+
+
+def as_form(fields: Mapping[str, Any]) -> Body:
+    return Body(as_query(fields).encode(), "application/x-www-form-urlencoded")
+
+
+def as_multipart(fields: Mapping[str, Any]) -> Body:
+    def part(value: Any) -> str | Blob:
+        if isinstance(value, bytes):
+            return Blob(value)
+        return value if isinstance(value, Blob) else reveal(value)
+
+    return Body([(name, part(value)) for name, value in _pairs(fields)], None)
+
+
+def as_is(value: str | Secret | bytes | Blob) -> Body:
+    if isinstance(value, Blob):
+        return Body(value, value.media_type)
+    if isinstance(value, bytes):
+        return Body(value, "application/octet-stream")
+    return Body(reveal(value).encode(errors="replace"), "text/plain; charset=utf-8")
+
+
+def reading_for(content_type: str) -> Reading:
+    kind = content_type.partition(";")[0].strip().lower()
+    if kind.endswith(("/json", "+json")):
+        return "json"
+    return "text" if _TEXTUAL.match(kind) else "blob"
+
+
+def read_text(content: bytes, content_type: str) -> str:
+    text = _text(content, content_type)
+    return str(scrubbed(text, text))
+
+
+def _text(content: bytes, content_type: str) -> str:
+    if charset := _CHARSET.search(content_type):
+        with suppress(LookupError, UnicodeError):
+            return content.decode(charset[1], "replace").removeprefix("\ufeff")
+    return content.decode("utf-8-sig", "replace")
+
+
+def read_json(content: bytes, content_type: str) -> Any:
+    """Raises ValueError if it is none."""
+    try:
+        try:
+            value = _decode(content)
+        except ValueError:  # it may have a byte order mark, or another encoding
+            value = _decode(_text(content, content_type))
+    except RecursionError:
+        raise ValueError(f"it is nested over {MAX_DEPTH} deep") from None
+    if len(content) > 2 * MAX_DEPTH and content.count(b"[") + content.count(b"{") > MAX_DEPTH:
+        level = [value]
+        for _ in range(MAX_DEPTH):
+            inner = (each.values() if type(each) is dict else each for each in level)
+            level = [it for each in inner for it in each if type(it) in (dict, list)]
+        if level:
+            raise ValueError(f"it is nested over {MAX_DEPTH} deep")
+    return scrubbed(value, content)

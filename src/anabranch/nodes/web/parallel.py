@@ -1,0 +1,182 @@
+"""Parallel webhooks: a flow around one scatter, so that each call is durable by itself."""
+
+from datetime import UTC, datetime
+from time import monotonic
+from typing import Any, Literal
+
+from anabranch.authoring.flow import Flow
+from anabranch.authoring.nodes import node
+from anabranch.authoring.steps import Scatter
+from anabranch.model.errors import Refusal
+from anabranch.model.graph import OnError
+from anabranch.model.retry import Retry
+from anabranch.nodes.web import bodies, request, urls
+from anabranch.nodes.web.calls import MAX_RETRIES, Fanout, name_of, prepare
+from anabranch.nodes.web.errors import HttpError
+from anabranch.nodes.web.guards import names_credentials
+from anabranch.nodes.web.headers import headers_of
+from anabranch.nodes.web.request import Request
+from anabranch.runtime.context import Context
+from anabranch.state.records import fields_in
+from anabranch.state.secret import mask
+
+_RETRY = Retry(MAX_RETRIES + 1, delay=1, max_delay=60)
+"""Each call has a number of retries of its own, and ends them by not being `retryable`."""
+
+
+async def send(call: Any, ctx: Context[Any], *, shared: dict[str, Any]) -> dict[str, Any]:
+    """One try. A failure that is tolerated is a result too, since it has metadata."""
+    if isinstance(call, str):
+        call = {"url": call}
+    client = await ctx.shared(request.client)
+    start = monotonic()
+    try:
+        reply = await client.send(_request(call, shared, ctx.key))
+        result = {"data": _data(reply)}
+    except (Refusal, OSError, HttpError) as error:
+        is_lost = isinstance(error.__cause__ or error, TimeoutError | ConnectionError)
+        if ctx.tries > call.get("retries", shared["retries"]) or isinstance(error, Refusal):
+            vars(error)["retryable"] = False
+        again = getattr(error, "retryable", True)
+        if again or shared["on_error"] == "fail" or (shared["once"] and is_lost):
+            raise
+        result = {"error": mask(str(error))}
+    if shared["metadata"]:
+        result |= {"executionTime": round((monotonic() - start) * 1000), "timestamp": _now()}
+    return result
+
+
+def _request(call: dict[str, Any], shared: dict[str, Any], key: str) -> Request:
+    data, headers = call.get("data", shared["data"]), shared["headers"]
+    if (extra := call.get("extra")) is not None:
+        data = extra if data is None and type(extra) is dict else _fields(data) | _fields(extra)
+    shares = ("auth" not in call and type(shared["auth"]) is dict) or call.get("shares", False)
+    return Request(
+        shared["method"],
+        urls.parse(call["url"]),
+        headers_of(headers, None if "auth" in call else shared["auth"])
+        | headers_of(call.get("headers"), call.get("auth")),
+        None if data is None else bodies.as_json(data),
+        key,
+        spelt=call.get("spelt", False),
+        shares_credentials=shares or (headers is not None and names_credentials(headers)),
+        hosts=shared["hosts"],
+        link_local=shared["link_local"],
+        timeout=call.get("timeout", shared["timeout"]),
+        max_size=shared["max_size"],
+    )
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """What has no fields of its own goes under `data`."""
+    if isinstance(value, dict):
+        return value
+    if (fields := fields_in(value)) is not None:
+        return {name: each for name, each in fields.items() if isinstance(name, str)}
+    return {} if value is None else {"data": value}
+
+
+def _data(reply: request.Reply) -> Any:
+    """Many webhooks give JSON another Content-Type, so that is not asked."""
+    content, content_type = reply.content, reply.headers.get("Content-Type", "")
+    assert isinstance(content, bytes)
+    try:
+        return bodies.read_json(content, content_type)
+    except ValueError:
+        return bodies.read_text(content, content_type)
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+@node(name="send", once=True, retry=_RETRY)
+async def _send_once(item: dict[str, Any], ctx: Context[Any]) -> None:
+    result = await send(item["call"], ctx, shared=item["shared"])
+    item.clear()
+    item.update(result)
+
+
+@node
+async def choose(state: Fanout) -> Literal["continue", "fail", "once, continue", "once, fail"]:
+    """A scatter's body and its `on_error` are fixed when the flow is built."""
+    port: Any = "once, " * state["shared"]["once"] + state["shared"]["on_error"]
+    return port  # type: ignore[no-any-return]
+
+
+def _scatter(on_error: OnError, *, once: bool) -> Scatter:
+    return Scatter(
+        "calls",
+        _send_once if once else send,
+        item="call" if once else None,
+        retry=None if once else _RETRY,
+        inputs={"shared": "shared"},
+        into="replies",
+        concurrency="{{ state.concurrency }}",
+        deadline="{{ state.deadline }}",
+        on_error=on_error,
+        errors="unanswered" if on_error == "continue" else None,
+        name="calls" + " once" * once + " until one fails" * (on_error == "fail"),
+    )
+
+
+@node
+async def collect(state: Fanout) -> None:
+    metadata, replies = state["shared"]["metadata"], iter(state.pop("replies"))
+    unanswered = {each["index"]: each["failure"] for each in state.pop("unanswered", ())}
+    results: list[dict[str, Any]] = []
+    now = _now()
+    for index, call in enumerate(state.pop("calls")):
+        if failure := unanswered.get(index):
+            reply = {"error": f"{failure['type']}: {failure['message']}"}
+        else:
+            reply = next(replies)
+        outcome = "error" if "error" in reply else "data"
+        result = {
+            "success": outcome == "data",
+            "webhookUrl": urls.show(call if isinstance(call, str) else call["url"]),
+            "name": name_of(call, index),
+            outcome: reply.get(outcome),  # a call in doubt that was taken as done has no data
+        }
+        if metadata:
+            result["executionTime"] = reply.get("executionTime")
+            result["timestamp"] = reply.get("timestamp", now)
+        results.append(result)
+    state["failures"] = [f"{each['name']}: {each['error']}" for each in results if "error" in each]
+    state["result"] = _shaped(results, state["output"])
+    if metadata and state["output"] != "items":
+        state["result"]["summary"] = {
+            "totalExecutions": len(results),
+            "successful": len(results) - len(state["failures"]),
+            "failed": len(state["failures"]),
+            "totalTime": sum(each["executionTime"] or 0 for each in results),
+        }
+
+
+def _shaped(results: list[dict[str, Any]], output: str) -> Any:
+    if output == "object":
+        return {each["name"]: each for each in results}
+    if output != "merged":
+        return results if output == "items" else {"results": results}
+    merged: dict[str, Any] = {}
+    for each in results:
+        if (data := each.get("data")) not in (None, ""):
+            merged |= data if isinstance(data, dict) else {each["name"]: data}
+    return merged
+
+
+fanout = Flow(
+    "fanout",
+    Fanout,
+    [
+        choose.route({
+            "continue": _scatter("continue", once=False),
+            "fail": _scatter("fail", once=False),
+            "once, continue": _scatter("continue", once=True),
+            "once, fail": _scatter("fail", once=True),
+        }),
+        collect,
+    ],
+    prepare=prepare,
+    description="Send a request to many URLs at once, and gather their replies in order.",
+)  # fmt: skip
