@@ -21,6 +21,7 @@ from anabranch.model.errors import AnabranchError, Fault, FlowError, UsageError,
 from anabranch.runtime.code import Migration
 
 TRANSLATORS = [
+    "anabranch.formats.dagonizer",
     "anabranch.formats.documents.jsonld",
 ]
 """Modules with `recognises(tree)` and `translate(tree, names, others)`."""

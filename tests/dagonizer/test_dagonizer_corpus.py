@@ -1,0 +1,29 @@
+"""Dagonizer's own examples, which are not in this repository."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from anabranch import load
+from anabranch.cli import main
+
+_BESIDE = Path(__file__).parents[3] / "shared" / "dagonizer" / "corpus"
+CORPUS = Path(os.environ.get("DAGONIZER_CORPUS", _BESIDE))
+FILES = sorted(CORPUS.glob("*.jsonld"))
+
+pytestmark = pytest.mark.skipif(not CORPUS.is_dir(), reason="DAGONIZER_CORPUS names no folder")
+
+
+def test_all_of_it_is_there():
+    assert len(FILES) == 105
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_a_document_loads_and_draws_and_so_does_its_import(file, tmp_path, capsys):
+    flow = load(file, placeholders=True)
+    assert main(["graph", str(file)]) == 0
+    assert "-->" in capsys.readouterr().out
+    assert main(["import", str(file)]) == 0
+    (imported := tmp_path / "imported.yaml").write_text(capsys.readouterr().out)
+    assert load(imported, placeholders=True).stored.model == flow.stored.model
