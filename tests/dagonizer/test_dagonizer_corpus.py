@@ -15,6 +15,10 @@ FILES = sorted(CORPUS.glob("*.jsonld"))
 pytestmark = pytest.mark.skipif(not CORPUS.is_dir(), reason="DAGONIZER_CORPUS names no folder")
 
 
+def models(flow):
+    return [each.model for each in flow.definition.family()]
+
+
 def test_all_of_it_is_there():
     assert len(FILES) == 105
 
@@ -26,4 +30,4 @@ def test_a_document_loads_and_draws_and_so_does_its_import(file, tmp_path, capsy
     assert "-->" in capsys.readouterr().out
     assert main(["import", str(file)]) == 0
     (imported := tmp_path / "imported.yaml").write_text(capsys.readouterr().out)
-    assert load(imported, placeholders=True).stored.model == flow.stored.model
+    assert models(load(imported, placeholders=True)) == models(flow)

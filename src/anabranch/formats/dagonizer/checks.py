@@ -1,10 +1,10 @@
 """What Dagonizer refuses when a document is registered, and what we could not translate."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from anabranch.authoring.nodes import Node
 from anabranch.formats.dagonizer.dag import (
-    EMBEDDED,
     GATHER,
     PHASE,
     SCATTER,
@@ -97,8 +97,19 @@ def _placement(placement: Tree, dag: Dag, registry: "Registry") -> Iterator[_Pro
                 yield f"has no route for its node's port {port!r}. {advice}", placement, "outputs"
     elif kind == SCATTER:
         yield from _scatter(placement)
+        yield from _misspelt(placement, "reducer", REDUCERS, registry)
     elif kind == GATHER:
         yield from _gather(placement, dag)
+        yield from _misspelt(placement["gather"], "strategy", STRATEGIES, registry)
+
+
+def _misspelt(
+    holder: Tree, key: str, built_in: Collection[str], registry: "Registry"
+) -> Iterator[_Problem]:
+    """Any other name is a node's, and the loader would look for the nearest among those."""
+    if key in holder and (name := holder[key]) not in built_in and registry.code(name) is None:
+        if near := nearest(name, built_in, cutoff=0.8):
+            yield f"there is no {key} {name!r}. Did you mean {near!r}?", holder, key
 
 
 def _nodes_in(placement: Tree) -> Iterator[tuple[Tree, str]]:
@@ -178,18 +189,11 @@ def _can_end(dag: Dag, group: set[str]) -> bool:
 def unknown_names(dag: Dag, registry: "Registry") -> Iterator[Fault]:
     """The loader finds these too, but never sees a document that has other faults."""
     for each in dag.placements.values():
-        named = [(dag.absolute(at[key]), at, key) for at, key in _nodes_in(each)]
-        named = [found for found in named if expand(found[1][found[2]], dag.prefixes)]
-        if each["@type"] == SCATTER and each.get("reducer", "aggregate") not in REDUCERS:
-            named.append((each["reducer"], each, "reducer"))
-        if each["@type"] == GATHER and each["gather"]["strategy"] not in STRATEGIES:
-            named.append((each["gather"]["strategy"], each["gather"], "strategy"))
-        for name, holder, key in named:
-            if registry.code(name) is None:
-                own = {"reducer": list(REDUCERS), "strategy": list(STRATEGIES)}.get(key, [])
-                advice = suggest(name, [*own, *registry.names.known(Callable)])  # type: ignore[arg-type]
+        for holder, key in _nodes_in(each):
+            if (name := expand(holder[key], dag.prefixes)) and registry.code(name) is None:
+                advice = suggest(name, registry.names.known(Node))
                 yield fault(each["name"], f"there is no node {name!r}. {advice}", holder, key)
-        for iri in dag.callees(each) if each["@type"] in (EMBEDDED, SCATTER) else ():
+        for iri in dag.callees(each):
             if iri not in registry.seen and not registry.flow(iri):
                 advice = suggest(iri, [*registry.seen, *registry.nearby])
                 message = f"there is no document {iri!r}. {advice}"

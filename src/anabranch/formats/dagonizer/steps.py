@@ -127,7 +127,8 @@ class Placements:
 
     def _park(self, wiring: Wiring, placement: Tree, node: str) -> str:
         wait, patch = (wiring.id(placement["name"], each) for each in (PARKED, "patch"))
-        key = f"{{{{ {_KEY} if {_KEY} is string else {quoted(placement['@id'])} }}}}"
+        otherwise = quoted(placement["@id"])
+        key = f"{{{{ {_KEY} if {_KEY} | default(none) is string else {otherwise} }}}}"
         wiring.add(placement, wait, wait=wait, key=key, into=f"metadata.{ANSWER}")
         wiring.add(
             placement, patch, node="dagonizer.patch", route={"patched": node, "refused": wait}
