@@ -25,7 +25,9 @@ def dag(*placements, name="m", entrypoints=None, context=None):
 
 def placement(kind, name, to=None, ports=("success",), **fields):
     outputs = dict.fromkeys(ports, to) if isinstance(to, str) else to
-    return {"@id": name, "@type": kind, "name": name, **fields} | ({"outputs": outputs} if to else {})
+    return {"@id": name, "@type": kind, "name": name, **fields} | (
+        {"outputs": outputs} if to else {}
+    )
 
 
 def terminal(name, outcome="completed"):

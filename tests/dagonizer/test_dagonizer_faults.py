@@ -115,7 +115,9 @@ def test_what_does_not_carry_over_is_said(tmp_path, caplog, document, note):
 
 def test_an_adaptive_throttle_in_a_child_keeps_the_run_from_starting(tmp_path, anabranch_engine):
     throttle = {"concurrencyLimit": 2, "adaptive": {"enabled": True}}
-    kid = dag(scatter("fan", "inc", "end", execution={"mode": "item", "throttle": throttle}), name="k")
+    kid = dag(
+        scatter("fan", "inc", "end", execution={"mode": "item", "throttle": throttle}), name="k"
+    )
     flow = loaded(tmp_path, dag(single("a", "inc", "e"), embed("e", DAG + "k", "end")), kid)
     run = anabranch_engine.sync.run(flow, {}, check=False)
     assert "'fan' has an adaptive throttle" in run.error.message
@@ -137,7 +139,9 @@ def test_a_damaged_document_loads_or_has_faults_and_nothing_else(tmp_path, seed)
             documents = json.loads(file.read_text())["documents"]
             spots = list(_spots(documents))
             (holder, key), (other, its) = chance.choice(spots), chance.choice(spots)
-            holder[key] = copy.deepcopy(chance.choice([other[its], other[its], None, 1, "", [], {}]))
+            holder[key] = copy.deepcopy(
+                chance.choice([other[its], other[its], None, 1, "", [], {}])
+            )
             if chance.random() < 0.2:
                 del holder[key]
             with suppress(FlowError):

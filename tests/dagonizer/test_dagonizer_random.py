@@ -17,7 +17,9 @@ STRATEGIES = [
 
 def random_document(chance):
     names = [f"p{index}" for index in range(chance.randint(2, 8))]
-    kinds = {name: chance.choice(["single", "single", "embed", "scatter", "gather"]) for name in names}
+    kinds = {
+        name: chance.choice(["single", "single", "embed", "scatter", "gather"]) for name in names
+    }
     labels = chance.sample(["main", "x", "y"], chance.randint(1, 3))
     entrypoints = {label: chance.choice(names[:4]) for label in labels}
     placements = []

@@ -118,10 +118,14 @@ async def test_scatters_and_embeds_are_gathered_together(run):
     assert await run(document, kid, items=[7, 8]) == ("end", {"items": [7, 8], "out": [1, 7, 8]})
 
 
-@pytest.mark.parametrize(("n", "ended"), [(1, ("end", {"n": 1, "out": [1]})), (3, ("bad", {"n": 3}))])
+@pytest.mark.parametrize(
+    ("n", "ended"), [(1, ("end", {"n": 1, "out": [1]})), (3, ("bad", {"n": 3}))]
+)
 async def test_a_child_is_kept_only_on_the_way_to_a_gather(run, n, ended):
     to = {"success": "join", "error": "bad"}
-    document = dag(embed("e", DAG + "kid", to, stateMapping=N_IN_AND_OUT), gather(["e"], **APPEND_N))
+    document = dag(
+        embed("e", DAG + "kid", to, stateMapping=N_IN_AND_OUT), gather(["e"], **APPEND_N)
+    )
     kid = dag(single("a", "reject-3", {"success": "end", "error": "bad"}), name="kid")
     assert await run(document, kid, n=n) == ended
 
@@ -158,7 +162,10 @@ async def test_a_missing_source_has_no_items(run, state):
 
 
 async def test_a_source_that_is_no_list_fails(run):
-    assert await run(dag(scatter("fan", "inc", "end")), items="ab") == ("PathError", {"items": "ab"})
+    assert await run(dag(scatter("fan", "inc", "end")), items="ab") == (
+        "PathError",
+        {"items": "ab"},
+    )
 
 
 @pytest.mark.parametrize(("node_name", "output"), [("noop", "success"), ("below-5", "again")])
@@ -328,7 +335,7 @@ async def test_names_that_we_use_too_are_no_trouble(run):
 
 
 async def test_no_text_is_read_as_an_expression(durable, build, tmp_path):
-    odd = "{{ 7 * 7 }} \\n \"é\" }} {% x"
+    odd = '{{ 7 * 7 }} \\n "é" }} {% x'
 
     @node(name=NODE + "ask")
     def ask(state: dict) -> Literal["parked"] | None:
