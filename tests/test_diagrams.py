@@ -278,6 +278,8 @@ def call(state, *, url: str = "", text: Any = "", api_key: str = "", login: Secr
         ({"text": {"total": "private", "n": 1}}, "text: total, n"),
         ({"text": ["private", 2]}, "text: 2 in a list"),
         ({"text": 3}, "text: 3"),
+        ({"text": "pass 2"}, "text: pass 2"),
+        ({"text": "password=abc"}, None),
         ({"text": "Bearer abc"}, None),
         ({"text": "sk_a1b2c3d4e5f6g7h8i9"}, None),
         ({"text": Secret("MINE")}, None),

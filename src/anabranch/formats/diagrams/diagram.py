@@ -90,8 +90,9 @@ class Diagram:
         """
         ports = defaultdict(list)
         for each in arrows:
-            if each.label and each.target.title and getattr(each.target, "shape", "") != "control":
-                ports[each.target].append(each)
+            if each.label and each.target.title and each.target is not each.source:
+                if getattr(each.target, "shape", "") != "control":  # a gather's crowd is its point
+                    ports[each.target].append(each)
         crowded = {each for crowd in ports.values() if crowd[_CROWD:] for each in crowd[:-1]}
         for each in arrows:
             if each in crowded:
@@ -264,7 +265,7 @@ class Diagram:
         self.arrows.append(Arrow(top, self._graph(body, inner, cluster)))
         turn = self._box(cluster, "point")
         self._lead(again, turn)
-        self.arrows.append(Arrow(turn, top, "repeat", "aside", back=True))
+        self.arrows.append(Arrow(turn, top, "", "aside", back=True))
         self._close(cluster, [_Way(turn), *out])
 
     def _scatter(self, each: g.Scatter, cluster: Cluster) -> None:

@@ -16,8 +16,8 @@ _IRI = re.compile(r"(?<![a-z0-9+.-])(?:[a-z][a-z0-9+.-]*://|urn:)[^\s|]+")
 _HOST = re.compile(r"://(?:[^\s/]*@)?([\w.-]+)")
 _FIELD = re.compile(r"\{\{\s*(?!secrets)([\w.]+)\s*\}\}")
 _PRIVATE = re.compile(
-    r"auth(?!or\b)|bearer|cookie|credential|dsn|header|key|pass|pwd|secret|signature|token"
-    r"|(?=[a-z]*\d)[a-z\d]{16}",  # this is how most keys look
+    r"auth(?!or\b)|bearer|cookie|credential|dsn|header|key|pwd|secret|signature|token"
+    r"|pass(?:w|phrase|code|$)|(?=[a-z]*\d)[a-z\d]{16}",  # this is how most keys look
     re.IGNORECASE,
 )
 _EXPRESSION = re.compile(r"\s*\{\{((?:(?!\}\}).)*)\}\}\s*", re.DOTALL)
@@ -84,10 +84,10 @@ def _about(each: g.Placement, flow: Definition) -> Iterator[str]:
         case g.Embedded():
             yield f"one of {len(each.flows)}, by {each.by}"
         case g.Scatter():
-            yield f"for each item in {_bare(each.over)}"
+            yield f"for each item in {_bare(each.over).rstrip('?')}"
         case g.Loop():
             if each.over:
-                yield f"for each {each.item or 'item'} in {_bare(each.over)}"
+                yield f"for each {each.item or 'item'} in {_bare(each.over).rstrip('?')}"
             if each.batch:
                 yield f"in batches of {each.batch}"
             for word, condition in (("skip if", each.skip), ("until", each.until)):

@@ -47,11 +47,11 @@ def to_mermaid(diagram: Diagram) -> str:
     for source, target, label, style, back in arrows:
         text = f'|"{_escape(label)}"|' if label else ""
         if back:  # a line with no head, since Mermaid may turn a cycle upside down
-            lines.append(f"  {target.id} -.-{text} {source.id}")
+            lines.append(f"  {target.id} -.-|repeat| {source.id}")
         else:
             lines.append(f"  {source.id} {_LINES[style]}{text} {target.id}")
     if failures := [str(index) for index, each in enumerate(arrows) if each.style == "failure"]:
-        lines.append(f"  linkStyle {','.join(failures)} stroke:{RED}")
+        lines.append(f"  linkStyle {','.join(failures)} stroke:{RED},stroke-width:3px")
     for index, (colour, ids) in enumerate(coloured.items()):
         lines.append(f"  classDef c{index} fill:{colour}14,stroke:{colour}")
         lines.append(f"  class {','.join(ids)} c{index}")

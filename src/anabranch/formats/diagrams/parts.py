@@ -79,4 +79,4 @@ class Arrow(NamedTuple):
     label: str = ""
     style: Style = "route"
     back: bool = False
-    """Whether it leads up the page."""
+    """Whether it is a loop's way back up the page."""
