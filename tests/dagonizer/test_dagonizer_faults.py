@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from dags import DAG, NODE, dag, embed, gather, loaded, placement, scatter, single
 
-from anabranch import FlowError
+from anabranch import FlowError, Strategy
 
 A, FAN = single("a", "inc"), scatter("fan", "inc")
 DISCARD = {"strategy": "discard"}
@@ -86,6 +86,14 @@ def test_all_faults_come_at_once_each_at_its_line(tmp_path):
         '"success": "ned"',
         '"version": 2',
     ]
+
+
+def test_a_strategy_cannot_be_a_class(tmp_path):
+    class Top(Strategy):
+        pass
+
+    with pytest.raises(FlowError, match="Make it a node with the parameter 'records'"):
+        loaded(tmp_path, dag(FAN, gather(["fan"], strategy="Top")), app=[Top])
 
 
 def test_two_documents_of_a_bundle_cannot_have_one_id(tmp_path):

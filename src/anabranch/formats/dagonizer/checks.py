@@ -107,9 +107,13 @@ def _misspelt(
     holder: Tree, key: str, built_in: Collection[str], registry: "Registry"
 ) -> Iterator[_Problem]:
     """Any other name is a node's, and the loader would look for the nearest among those."""
-    if key in holder and (name := holder[key]) not in built_in and registry.code(name) is None:
-        if near := nearest(name, built_in, cutoff=0.8):
-            yield f"there is no {key} {name!r}. Did you mean {near!r}?", holder, key
+    if key not in holder or (name := holder[key]) in built_in:
+        return
+    if isinstance(found := registry.code(name), type):
+        takes = "outputs" if key == "reducer" else "records"
+        yield f"{name!r} is a class. Make it a node with the parameter {takes!r}.", holder, key
+    elif found is None and (near := nearest(name, built_in, cutoff=0.8)):
+        yield f"there is no {key} {name!r}. Did you mean {near!r}?", holder, key
 
 
 def _nodes_in(placement: Tree) -> Iterator[tuple[Tree, str]]:
