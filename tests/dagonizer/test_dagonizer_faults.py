@@ -36,6 +36,7 @@ def without(mapping, key):
         (dag(A | {"retry": {"maxAttempts": 0}}), "a whole number from 1 up"),
         (dag(A | {"node": "tt:inc"}, context={"t": NODE}), "Did you mean 't'?"),
         (dag(single("a", "icn")), f"Did you mean '{NODE}inc'?"),
+        (dag(single("a", "invoice-customer")), "give its file with --app"),
         (dag(A, A | {"name": "b"}), "its @id is another placement's too"),
         (dag(A, A | {"@id": "b"}), "its name is another placement's too"),
         (dag(single("a", "parity", {"even": "end", "od": "end"})), "Is 'od' meant to be that?"),

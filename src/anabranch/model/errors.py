@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
+from os.path import commonprefix
 from typing import NamedTuple
 
 
@@ -93,7 +94,13 @@ def nearest(name: object, valid: Iterable[object], cutoff: float = 0.6) -> str |
     """The valid name that was probably meant."""
     names = {str(each).lower(): str(each) for each in valid}
     found = get_close_matches(str(name).lower(), names, 1, cutoff)
-    return names[found[0]] if found else None
+    if not found:
+        return None
+    # Any two IRIs of one project are mostly alike, so what follows their common part must be too.
+    common = commonprefix([typed := str(name).lower(), found[0]])  # noqa: RUF071
+    cut = max(map(common.rfind, ":/")) + 1
+    is_near = not cut or get_close_matches(typed[cut:], [found[0][cut:]], 1, cutoff)
+    return names[found[0]] if is_near else None
 
 
 def suggest(name: object, valid: Iterable[object]) -> str:
