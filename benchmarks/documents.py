@@ -39,8 +39,14 @@ def wide(size: int) -> str:
 
 def jumps(size: int) -> str:
     """Each step may go back halfway to the start."""
-    step = '- {{id: s{0}, switch: {{back: "{{{{ state.n == {0} }}}}"}}, route: {{back: s{1}, default: []}}}}\n'
-    return "".join(step.format(n, n // 2) for n in range(size))
+    return "".join(
+        f"""\
+- id: s{n}
+  switch: {{back: "{{{{ state.n == {n} }}}}"}}
+  route: {{back: s{n // 2}, default: []}}
+"""
+        for n in range(size)
+    )
 
 
 def scatters(size: int) -> str:

@@ -32,6 +32,7 @@ class App:
         """Files and folders."""
         self._written: list[Flow[Any]] = []
         self._loaded: dict[str, Flow[Any] | None] = {}
+        self._drafts: dict[str, FlowError] = {}
         self._knows_project = False
         for source in given:
             self._add(source, Path.cwd())
@@ -79,11 +80,11 @@ class App:
                 if os.path.realpath(file) not in self._loaded:
                     try:
                         self._document(file)
-                    except FlowError:
+                    except FlowError as error:
                         if file == path:
                             raise
                         # One that is half written must not stop the rest of its folder.
-                        self._loaded[os.path.realpath(file)] = None
+                        self._loaded[os.path.realpath(file)], self._drafts[error.flow] = None, error
         return [*filter(None, self._loaded.values()), *self._written]
 
     def named(self, name: str) -> Flow[Any] | None:
@@ -107,6 +108,8 @@ class App:
         source, name = _split(reference)
         if name is None and not is_file(source) and (flow := self.with_project().named(source)):
             return flow
+        if (draft := self._drafts.get(reference)) is not None:
+            raise draft
         known = [flow.name for flow in self.flows]
         try:
             flows = self._load(source, Path.cwd())

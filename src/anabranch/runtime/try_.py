@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from anabranch.expressions.template import has_expression
+from anabranch.model.errors import Refusal
 from anabranch.model.graph import OUT, Try
 from anabranch.runtime import undo
 from anabranch.runtime.calls import back_off, schedule_retry
@@ -92,7 +93,10 @@ async def _recovering(strand: Strand, step: Step[Try]) -> Step[Any]:
         state, values = strand.working(), placement.fallback
         if has_expression(values):
             error = strand.revive(strand.notes["failure"])
-            values = step.arguments[None](Scope(state, Context(strand), error=error))
+            try:
+                values = step.arguments[None](Scope(state, Context(strand), error=error))
+            except Refusal as refusal:
+                raise strand.fail(refusal).after(error)  # noqa: B904
         for path, value in values.items():
             paths.write(state, path, strand.run.codec.copy(value))
         strand.save()
