@@ -7,8 +7,22 @@ from typing import Annotated, Any
 import pytest
 
 from anabranch import (
-    Context, End, Engine, Expression, Flow, FlowError, Loop, PerItem, Retry, Scatter, Secret, Sleep, StatePath, Try,
-    Wait, node,
+    Context,
+    End,
+    Engine,
+    Expression,
+    Flow,
+    FlowError,
+    Loop,
+    PerItem,
+    Retry,
+    Scatter,
+    Secret,
+    Sleep,
+    StatePath,
+    Try,
+    Wait,
+    node,
 )
 from anabranch.testing import TestEngine, replace
 
@@ -55,7 +69,9 @@ def keeper(**annotations):
 async def test_a_node_gets_the_type_that_it_declares(hint, written, expected, store):
     keep, given = keeper(value=hint)
     async with Engine(store, secrets={"TOKEN": "a value of the parameters' tests"}) as engine:
-        await engine.run(Flow("f", Cart, keep.with_(value=written)), Cart("{{ state.n }}", 2), id="r")
+        await engine.run(
+            Flow("f", Cart, keep.with_(value=written)), Cart("{{ state.n }}", 2), id="r"
+        )
     assert given == [expected]
 
 
@@ -156,9 +172,9 @@ async def test_a_flow_that_prepares_its_state_is_a_step_with_parameters(engine):
 async def test_a_sleep_keeps_the_length_that_it_first_came_to():
     flow = Flow("f", Cart, Sleep("{{ state.n }}h"))
     async with TestEngine() as engine:
-        began = engine.clock.now()
+        began = engine.now()
         await engine.run(flow, Cart(n=2))
-        assert engine.clock.now() - began == pytest.approx(7200)
+        assert engine.now() - began == pytest.approx(7200)
 
 
 async def test_a_sleep_of_less_than_nothing_fails(engine):
@@ -171,17 +187,13 @@ async def test_a_wait_is_found_by_the_key_that_an_expression_gives(durable):
     assert (await durable.correlate("cart-7", "yes")).state.text == "yes"
 
 
-async def test_a_condition_that_comes_to_text_fails_rather_than_holds(engine):
-    flow = Flow("f", Cart, Loop([], until="{{ state.text }}"))
-    run = await engine.run(flow, Cart("false"), check=False)
-    assert "expected bool, got 'false'" in run.error.message
-
-
 async def test_a_fallback_that_cannot_be_evaluated_keeps_the_first_failure(engine):
     def boom(state):
         raise KeyError("first")
 
-    run = await engine.run(Flow("f", dict, Try(boom, fallback={"a": "{{ state.b }}"})), {}, check=False)
+    run = await engine.run(
+        Flow("f", dict, Try(boom, fallback={"a": "{{ state.b }}"})), {}, check=False
+    )
     assert (run.error.type, run.error.cause.type) == ("ExpressionError", "KeyError")
 
 
@@ -193,5 +205,5 @@ async def test_a_stand_in_gets_the_parameters_that_it_asks_for(engine):
     def fake(cart, *, to):
         cart.text = to
 
-    flow = replace(Flow("f", Cart, send.with_(to="{{ state.n }}@x", subject="s")), {send: fake})
+    flow = replace(Flow("f", Cart, send.with_(to="{{ state.n }}@x", subject="s")), send=fake)
     assert (await engine.run(flow, Cart(n=1))).state.text == "1@x"

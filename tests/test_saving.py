@@ -110,7 +110,7 @@ def test_all_that_python_can_say_survives(tmp_path):
             ),
             Try(
                 node(pay, retry=None, once=False)
-                .with_(token=Secret("TOKEN"), within=dt.timedelta(days=2)),
+                .with_(token=Secret("TOKEN"), within="2d"),
                 retry=Retry(2, on=(KeyError, OSError), backoff="linear", delay=90),
                 fallback={"day": dt.date(2027, 1, 2), "price": Decimal("1.10"), "pair": (1, 2)},
             ),
@@ -173,3 +173,14 @@ def test_a_processor_finds_each_placement_and_route_by_iri(seed, tmp_path):
                 for wire in (graph[each["@id"]] for each in (wires[0]["@list"] if wires else ()))
             }
             assert routes == {port: to or "(end)" for port, to in placement.routes.items()}
+
+
+async def test_a_typed_parameter_is_saved_as_json_and_given_to_the_node_as_it_was(tmp_path):
+    @node
+    def plan(state: dict, *, days: tuple[dt.date, ...], within: dt.timedelta):
+        state["got"] = days, within
+
+    given = (dt.date(2027, 1, 2),), dt.timedelta(days=2)
+    save(Flow("f", dict, plan.with_(days=given[0], within=given[1])), tmp_path / "f.yaml")
+    async with TestEngine() as engine:
+        assert (await engine.run(load(tmp_path / "f.yaml", [plan]), {})).state == {"got": given}

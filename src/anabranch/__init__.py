@@ -24,7 +24,7 @@ from anabranch.authoring.strategies import Append, Map, Partition, Reduce
 from anabranch.engine.engine import Engine
 from anabranch.engine.handle import Handle
 from anabranch.engine.run import Run, RunError
-from anabranch.model.errors import AnabranchError, FlowError, StoreError, UsageError
+from anabranch.model.errors import AnabranchError, FlowError, Refusal, StoreError, UsageError
 from anabranch.model.retry import Retry
 from anabranch.runtime.code import Migration, Result, Strategy
 from anabranch.runtime.context import Context
@@ -73,6 +73,7 @@ __all__ = [
     "Partition",
     "PerItem",
     "Reduce",
+    "Refusal",
     "Result",
     "Retry",
     "Run",

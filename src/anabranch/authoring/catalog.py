@@ -42,8 +42,8 @@ class Catalog:
     ) -> str:
         return self._add(name, place, f"{role} ", lambda: describe(function, keywords))
 
-    def expression(self, text: str, option: str) -> str:
-        self.code[text] = asking(text, option)
+    def expression(self, text: str) -> str:
+        self.code[text] = asking(text)
         return text
 
     def rule(self, function: Any, path: str, place: str) -> str:

@@ -196,11 +196,10 @@ def bound(code: Code, written: Mapping[str, Any], flow: Definition) -> Code:
     return replace(code, function=call, takes_context=True)
 
 
-def asking(expression: str, option: str) -> Code:
+def asking(expression: str) -> Code:
     """An expression in the place of a function of the state."""
-    # A condition must be a bool, because the text "false" would hold.
-    value = partial(_value, option, Template(expression), Any if option == "key" else bool)
-    return Code(lambda state, ctx: value(Scope(state, ctx)), is_async=False, takes_context=True)
+    template = Template(expression)
+    return Code(lambda state, ctx: template.evaluate(Scope(state, ctx)), False, takes_context=True)
 
 
 def setting(strand: Strand, value: Any, hint: Any, name: str = "setting") -> Any:

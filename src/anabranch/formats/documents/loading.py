@@ -1,9 +1,10 @@
 """From a file to a flow."""
 
+import gc
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from importlib import import_module
 from typing import Any
@@ -56,6 +57,18 @@ def _others(file: str, names: Names) -> Iterator[Any]:
             yield read(each)
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Nearly all that loading makes is kept, so looking for garbage only makes big files slow."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 class Loader:
     """The flows of one or more files. They are all wired before any is checked."""
 
@@ -66,6 +79,7 @@ class Loader:
         self._buildings: list[tuple[Building, Spot, StepReader]] = []
         self._advice: dict[tuple[str, str], str] = {}
 
+    @_without_collecting()
     def load(self, path: str | os.PathLike[str]) -> Flow[Any]:
         file = os.fspath(path)
         try:
