@@ -13,7 +13,6 @@ from anabranch import (
     Expression,
     Flow,
     FlowError,
-    Loop,
     PerItem,
     Retry,
     Scatter,
