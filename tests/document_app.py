@@ -20,13 +20,13 @@ class Order:
 
 @node
 async def add(state: Any, *, amount: int = 1, into: StatePath) -> None:
-    into.write(state, (state.get(into, 0) if type(state) is dict else into.read(state)) + amount)
+    into.write((state.get(into, 0) if type(state) is dict else into.read()) + amount)
 
 
 @node
 async def put(state: Any, *, values: dict[StatePath, Any]) -> None:
     for path, value in values.items():
-        path.write(state, value)
+        path.write(value)
 
 
 @node

@@ -13,6 +13,7 @@ from anabranch import (
     Expression,
     Flow,
     FlowError,
+    Loop,
     PerItem,
     Retry,
     Scatter,
@@ -23,6 +24,7 @@ from anabranch import (
     Wait,
     node,
 )
+from anabranch.nodes import append, set_
 from anabranch.testing import TestEngine, replace
 
 
@@ -97,7 +99,7 @@ async def test_a_node_cannot_change_what_the_flow_has_written(engine):
 async def test_a_path_builds_the_type_that_the_state_declares_there(engine):
     @node
     def fill(state: Any, *, into: StatePath, data: Any):
-        into.write(state, data)
+        into.write(data)
 
     run = await engine.run(Flow("f", Cart, fill.with_(into="lines", data=[{"name": "a"}])), Cart())
     assert run.state.lines == [Line("a")]
@@ -206,3 +208,29 @@ async def test_a_stand_in_gets_the_parameters_that_it_asks_for(engine):
 
     flow = replace(Flow("f", Cart, send.with_(to="{{ state.n }}@x", subject="s")), send=fake)
     assert (await engine.run(flow, Cart(n=1))).state.text == "1@x"
+
+
+@pytest.mark.parametrize("kind", [dict, Cart])
+async def test_a_commit_finds_what_paths_did_to_large_fields(kind, durable):
+    @node
+    async def rename(state: Any, *, over: StatePath, at: int):
+        over.read()[at]["n"] = -1
+
+    flow = Flow("f", kind, Loop([
+        set_.with_(values={"n": "{{ loop.index }}"}),
+        append.with_(value={"n": "{{ state.n }}"}, into="seen"),
+        set_.with_(values={"text": "{{ state.seen | length }} seen"}),
+        rename.with_(over="seen", at="{{ state.n }}"),
+        set_.with_(values={"seen.9.n": "{{ state.n }}"}),
+    ], until="{{ state.n == 2 }}"))  # fmt: skip
+    run = await durable.run(flow, {"seen": [{"n": 0} for _ in range(3000)]})
+    stored = (await durable.get(run.id)).state
+    numbers = [each["n"] for each in (stored["seen"] if kind is dict else stored.seen)]
+    assert numbers == [-1, -1, -1, *[0] * 6, 2, *[0] * 2990, 0, 1, 2]
+
+
+async def test_append_makes_a_list_and_refuses_what_is_none(engine):
+    flow = Flow("f", dict, append.with_(value=1, into="a.b"))
+    assert (await engine.run(flow, {})).state == {"a": {"b": [1]}}
+    run = await engine.run(flow, {"a": {"b": "x"}}, check=False)
+    assert run.error.message == "'a.b' must be a list, but is str."

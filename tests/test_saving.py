@@ -129,7 +129,9 @@ def test_all_that_python_can_say_survives(tmp_path):
 
 async def test_a_run_that_began_in_python_goes_on_from_the_document(tmp_path):
     flow = Flow(
-        "f", dict, [add.with_(into="n"), Wait("ok"), put.with_(values={"m": "{{ state.n }}"})]
+        "f",
+        dict,
+        [Split({"a": add.with_(into="n")}), Wait("ok"), put.with_(values={"m": "{{ state.n }}"})],
     )
     save(flow, tmp_path / "f.jsonld")
     assert load(tmp_path / "f.jsonld", [document_app]).stored.digest == flow.stored.digest

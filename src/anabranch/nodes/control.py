@@ -39,7 +39,18 @@ async def set_(
 ) -> None:
     """Put values into the state. Each is worked out from the state as it was before."""
     for path, value in values.items():
-        path.write(state, value)
+        path.write(value)
+
+
+@node
+async def append(
+    state: Any,
+    *,
+    value: Annotated[Any, "What to add."],
+    into: Annotated[StatePath, "Where the list is. It is made if there is none."],
+) -> None:
+    """Add a value to the end of a list."""
+    into.append(value)
 
 
 def _cases(parameters: Mapping[str, Any]) -> list[str]:

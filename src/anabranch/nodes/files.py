@@ -85,7 +85,7 @@ def read_file(
     """Read a file as text, JSON or a Blob."""
     file = _located(path, within)
     if format == "blob":
-        into.write(state, Blob.from_path(file))
+        into.write(Blob.from_path(file))
         return
     try:
         text = file.read_bytes().decode(encoding).removeprefix("\ufeff")
@@ -96,7 +96,7 @@ def read_file(
         ) from None
     except ValueError as error:
         raise Refusal(f"in {file}, {error}") from None
-    into.write(state, content)
+    into.write(content)
 
 
 @node(check=_check)

@@ -11,7 +11,6 @@ from anabranch.expressions.values import check_order, fresh, identity, kind
 from anabranch.model.errors import Refusal, ValueRefused
 from anabranch.nodes.control import condition_faults
 from anabranch.runtime.parameters import PerItem, StatePath
-from anabranch.state.paths import read_list
 
 T = TypeVar("T")
 Over = Annotated[StatePath, "Where the list is."]
@@ -69,11 +68,11 @@ def _identity(index: int, key: Any) -> Hashable:
         raise Refusal(f"for the item at index {index}, {error}") from None
 
 
-def _put(state: Any, over: StatePath, into: StatePath | None, items: list[Any]) -> None:
+def _put(over: StatePath, into: StatePath | None, items: list[Any]) -> None:
     if into is None:
-        over.write(state, items)
+        over.write(items)
     else:
-        into.write(state, fresh(items))  # or a change to one list would show in the other
+        into.write(fresh(items))  # or a change to one list would show in the other
 
 
 @node(name="filter", check=_check)
@@ -85,9 +84,9 @@ async def filter_(
     into: Into = None,
 ) -> None:
     """Keep the items that meet a condition."""
-    items = read_list(state, over)
+    items = over.read_list()
     holds = await _keys(items, where)
-    _put(state, over, into, [item for item, kept in zip(items, holds, strict=True) if kept])
+    _put(over, into, [item for item, kept in zip(items, holds, strict=True) if kept])
 
 
 @node(check=_check)
@@ -102,9 +101,9 @@ async def sort(
     into: Into = None,
 ) -> None:
     """Put a list in order. Items that compare equal stay in the order they had."""
-    items = read_list(state, over)
+    items = over.read_list()
     order = _ranked(await _keys(items, by), sorted, reverse=descending)
-    _put(state, over, into, [items[at] for at in order])
+    _put(over, into, [items[at] for at in order])
 
 
 @node(check=_check)
@@ -119,9 +118,9 @@ async def limit(
     """Keep the first or the last items."""
     if count < 0:
         raise Refusal(_negative(count))
-    items = read_list(state, over)
+    items = over.read_list()
     kept = items[:count] if keep == "first" else items[max(len(items) - count, 0) :]
-    _put(state, over, into, list(kept))
+    _put(over, into, list(kept))
 
 
 @node(check=_check)
@@ -133,11 +132,11 @@ async def dedupe(
     into: Into = None,
 ) -> None:
     """Keep the first of the items that are the same."""
-    items = read_list(state, over)
+    items = over.read_list()
     firsts: dict[Hashable, Any] = {}
     for index, key in enumerate(await _keys(items, by)):
         firsts.setdefault(_identity(index, key), items[index])
-    _put(state, over, into, list(firsts.values()))
+    _put(over, into, list(firsts.values()))
 
 
 @node(check=_check)
@@ -149,7 +148,7 @@ async def group_by(
     into: Annotated[StatePath, "Where the dict of groups goes."],
 ) -> None:
     """Make a dict with a list of items for each key, in the order that the keys first appear."""
-    items = read_list(state, over)
+    items = over.read_list()
     groups: dict[Any, list[Any]] = {}
     seen: dict[Any, Hashable] = {}
     for index, key in enumerate(await _keys(items, by)):
@@ -163,7 +162,7 @@ async def group_by(
         if problem:
             raise Refusal(f"the item at index {index} gives {problem}. Add '| string' to 'by'.")
         groups.setdefault(key, []).append(items[index])
-    into.write(state, fresh(groups))
+    into.write(fresh(groups))
 
 
 @node(check=_check)
@@ -181,8 +180,8 @@ async def pick_best(
 
     An empty list gives none, unless the type at `into` forbids that: then nothing changes.
     """
-    if not (items := read_list(state, over)):
+    if not (items := over.read_list()):
         with suppress(ValueRefused):
-            into.write(state, None)
+            into.write(None)
         return
-    into.write(state, fresh(items[_ranked(await _keys(items, by), min if lowest else max)]))
+    into.write(fresh(items[_ranked(await _keys(items, by), min if lowest else max)]))

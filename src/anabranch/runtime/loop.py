@@ -9,8 +9,6 @@ from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
 from anabranch.runtime.walk import walk
 from anabranch.state import paths
-from anabranch.state.reach import Reach
-from anabranch.state.wire import TAG
 
 MAX_ITERATIONS = 1000
 
@@ -32,7 +30,9 @@ async def run(strand: Strand, step: Step[Loop]) -> Step[Any]:
             await strand.run.breathe()
             strand.check()
             if elements is not None and loop.item is not None:
-                paths.write(strand.working(_reach(strand, loop.item)), loop.item, elements[index])
+                paths.write(
+                    strand.working(strand.state.reach_to(loop.item)), loop.item, elements[index]
+                )
                 strand.save()
             if entered := not await _holds(strand, body, loop.skip):
                 strand.note("pass", [index, True])
@@ -49,12 +49,6 @@ async def run(strand: Strand, step: Step[Loop]) -> Step[Any]:
         index, entered = index + 1, False
         strand.note("pass", [index, False])
     return strand.advance(DONE)
-
-
-def _reach(strand: Strand, path: str) -> Reach:
-    field = frozenset(path.split(".")[:1])
-    is_record = type(wire := strand.state.wire) is dict and TAG in wire
-    return Reach(attributes=field) if is_record else Reach(keys=field)
 
 
 def _elements(strand: Strand, step: Step[Loop]) -> list[Any] | None:

@@ -1,6 +1,6 @@
 """The values of parameters, from what a flow has written for them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, TypeVar, cast, get_args
@@ -13,6 +13,7 @@ from anabranch.runtime.strand import Strand
 from anabranch.state import hints, paths
 from anabranch.state.codec import SCALARS, Codec
 from anabranch.state.conform import conform
+from anabranch.state.reach import Reach, lends, reach_of
 from anabranch.state.secret import Secret
 
 T = TypeVar("T", covariant=True)
@@ -55,20 +56,49 @@ class Scope(Mapping[str, Any]):
 
 
 class StatePath(str):
-    """The type of a parameter that is a dotted path. It is checked against the state's type."""
+    """The type of a parameter that is a dotted path. It is checked against the state's type.
+
+    A node that gets at the state only through these spares its commit a look at the other fields.
+    """
 
     _hint: Any = Any
+    _scope: Scope
 
-    def read(self, state: Any) -> Any:
-        return paths.read(state, self)
+    def _in(self, scope: Scope) -> "StatePath":
+        made = StatePath(self)
+        made._hint, made._scope = self._hint, scope
+        return made
 
-    def write(self, state: Any, value: Any) -> None:
-        """Data such as JSON becomes the type that the state declares here."""
+    def _state(self, *, appends: bool = False) -> Any:
+        state = self._scope["state"]
+        self._scope.ctx._strand.state.expose(state, self.removesuffix("?"), appends=appends)
+        return state
+
+    def _conformed(self, value: Any, hint: Any) -> Any:
         try:
-            value = conform(value, self._hint)
+            return conform(value, hint, self._scope.codec)
         except ValueRefused as refusal:
             raise refusal.under(str(self)) from None
-        paths.write(state, str(self), value)
+
+    def read(self) -> Any:
+        return paths.read(self._state(), str(self))
+
+    def read_list(self) -> Sequence[Any]:
+        return paths.read_list(self._state(), str(self))
+
+    def write(self, value: Any) -> None:
+        """Data such as JSON becomes the type that the state declares here."""
+        paths.write(self._state(), str(self), self._conformed(value, self._hint))
+
+    def append(self, value: Any) -> None:
+        """Add to the list here, which is made if there is none."""
+        held = paths.read(self._state(appends=True), f"{self.removesuffix('?')}?")
+        if held is None:
+            self.write([value])
+        elif isinstance(held, list):
+            held.append(self._conformed(value, hints.element_of(self._hint) or Any))
+        else:
+            raise paths.PathError(f"{str(self)!r} must be a list, but is {type(held).__name__}.")
 
 
 class Expression(Generic[T]):
@@ -175,9 +205,13 @@ def _maker(
         return lambda _: None
     if lazy is not None:
         return partial(lazy, name, Template(value), inner)
-    value = with_paths(value, hint, path)
-    if type(value) is StatePath:
-        return lambda _: value
+    if (resolved := with_paths(value, hint, path)) is not value:
+        if type(resolved) is StatePath:
+            return resolved._in
+        template = Template(resolved)
+        return lambda scope: with_paths(
+            _value(name, template, hint, scope), hint, lambda each: each._in(scope)
+        )
     if type(value) is hint and hint in SCALARS and not has_expression(value):
         return lambda _: value
     return partial(_value, name, Template(value), hint)
@@ -193,17 +227,23 @@ def bound(code: Code, written: Mapping[str, Any], flow: Definition) -> Code:
         given = arguments(Scope(state[0] if code.batch else state, ctx))
         return function(state, ctx, **given) if code.takes_context else function(state, **given)
 
+    lends(call, reach_of(function))
     return replace(code, function=call, takes_context=True)
 
 
 def asking(expression: str) -> Code:
     """An expression in the place of a function of the state."""
     template = Template(expression)
-    return Code(lambda state, ctx: template.evaluate(Scope(state, ctx)), False, takes_context=True)
+
+    def ask(state: Any, ctx: Context[Any]) -> Any:
+        return template.evaluate(Scope(state, ctx))
+
+    lends(ask, Reach())
+    return Code(ask, is_async=False, takes_context=True)
 
 
 def setting(strand: Strand, value: Any, hint: Any, name: str = "setting") -> Any:
     """A setting of the strand's step, which may be an expression."""
     if not isinstance(value, str):
         return value
-    return _value(name, Template(value), hint, Scope(strand.working(), Context(strand)))
+    return _value(name, Template(value), hint, Scope(strand.working(Reach()), Context(strand)))

@@ -5,10 +5,11 @@ It shows only if every use of the argument is `state.name`, `state["name"]` or
 """
 
 import dis
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 Instruction = tuple[str, Any]
 
@@ -24,10 +25,20 @@ class Reach(NamedTuple):
     """Those of both kinds that it only calls `append` on."""
 
 
+_declared = WeakKeyDictionary[object, Reach | None]()
+
+
 def reach_of(function: object) -> Reach | None:
     bound = type(function) is MethodType
     function = function.__func__ if type(function) is MethodType else function
-    return _reach(function.__code__, int(bound)) if type(function) is FunctionType else None
+    if type(function) is not FunctionType:
+        return None
+    return _declared[function] if function in _declared else _reach(function.__code__, int(bound))
+
+
+def lends(function: Callable[..., Any], reach: Reach | None) -> None:
+    """For a function of ours that changes the state only by passing it to one with this reach."""
+    _declared[function] = reach
 
 
 @lru_cache(maxsize=4096)

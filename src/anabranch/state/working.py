@@ -75,6 +75,18 @@ class State:
             self._unseal(to if isinstance(to, Reach) else reach_of(to))
         return self._working
 
+    def expose(self, lent: object, path: str, *, appends: bool = False) -> None:
+        """Let whoever was lent the working object get at a path too, or only append there."""
+        if self._large and lent is self._working:
+            self._unseal(self.reach_to(path, appends=appends))
+
+    def reach_to(self, path: str, *, appends: bool = False) -> Reach:
+        field = frozenset(path.split(".")[:1])
+        appended = field if appends and "." not in path else frozenset()
+        if type(self.wire) is dict and TAG in self.wire:
+            return Reach(attributes=field, appended=appended)
+        return Reach(keys=field, appended=appended)
+
     def _unseal(self, reach: Reach | None) -> None:
         if reach is not None:
             shape = self._shape

@@ -52,7 +52,7 @@ class Names:
     def get(self, name: str, *kinds: type) -> Any:
         """What has this name, and is of one of these kinds if any are given. None if nothing is."""
         for table in self._all(name):
-            found = [each for each in table.get(name, ()) if not kinds or isinstance(each, kinds)]
+            found = [each for each in table.get(name, ()) if _is(each, kinds)]
             if len(found) > 1 and kinds:
                 raise UsageError(f"the app has {len(found)} things called {name!r}. Rename one.")
             if found:
@@ -64,7 +64,7 @@ class Names:
         found: dict[str, Any] = {}
         for table in self._all(near):
             for name, things in table.items():
-                if thing := next((each for each in things if isinstance(each, kinds)), None):
+                if thing := next((each for each in things if _is(each, kinds)), None):
                     found.setdefault(name, thing)
         return found
 
@@ -93,6 +93,13 @@ class Names:
                 with suppress(*[FlowError] * (file != path)):  # a folder holds other things too
                     trees.append(read(file))
         return trees
+
+
+def _is(thing: Any, kinds: tuple[type, ...]) -> bool:
+    """A strategy's class can be called, but is no function: `append` is a node as well."""
+    if kinds and hints.is_a(thing, Strategy):
+        return type in kinds
+    return not kinds or isinstance(thing, kinds)
 
 
 def type_name(hint: Any) -> str:

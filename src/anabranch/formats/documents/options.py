@@ -1,5 +1,6 @@
 """The options of one mapping of a document, held against the grammar."""
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -71,6 +72,8 @@ class Options:
         match option.form:
             case tuple(choices) if value not in choices:
                 raise _Wrong("one of its choices", suggest(value, choices))
+            case tuple() | "join" if value in ("all", "first", "any") or option.form != "join":
+                return sys.intern(value)  # the stored form leaves out a default by identity
             case "name" | "function":
                 return _name(value)
             case "names":

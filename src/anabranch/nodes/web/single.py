@@ -91,9 +91,9 @@ async def http(
     reply = await (await ctx.shared(request.client)).send(asked)
     try:
         if into is not None:
-            into.write(state, _value(reply, read))
+            into.write(_value(reply, read))
         if response is not None:
-            response.write(state, {"status": reply.status, "headers": _headers(reply)})
+            response.write({"status": reply.status, "headers": _headers(reply)})
     except (Refusal, ValueError) as error:  # the request has had its effect all the same
         raise BadReply(f"{asked} got a reply that does not fit: {error}") from None
 
