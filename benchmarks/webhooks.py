@@ -1,8 +1,8 @@
-"""Durable fan-outs against a bare aiohttp script, on a loopback server in a process of its own.
+"""Durable fan-outs against bare aiohttp scripts, on a loopback server in a process of its own.
 
 Usage: webhooks.py [NAME...]
 
-Each measurement has a fresh process. Times are medians, and the two sides take turns.
+Each measurement has a fresh process. Times are medians, and the sides take turns.
 """
 
 import asyncio
@@ -43,8 +43,20 @@ def serve(listener: socket.socket) -> None:
     web.run_app(app, sock=listener, print=None, access_log=None, backlog=1024)
 
 
-async def bare(urls: list[str], folder: str) -> list[Any]:
-    """Workers that pull, which is faster and smaller than a task for each call."""
+async def tasks(urls: list[str], folder: str) -> list[Any]:
+    """The usual script: a task for each call, and a semaphore."""
+    slots = asyncio.Semaphore(AT_ONCE)
+
+    async def call(session: aiohttp.ClientSession, url: str) -> Any:
+        async with slots, session.post(url, json=DATA) as response:
+            return await response.json()
+
+    async with aiohttp.ClientSession() as session:
+        return await asyncio.gather(*(call(session, url) for url in urls))
+
+
+async def workers(urls: list[str], folder: str) -> list[Any]:
+    """The leanest script: a few workers that pull."""
     replies: list[Any] = [None] * len(urls)
     calls = enumerate(urls)
 
@@ -66,22 +78,40 @@ async def durable(urls: list[str], folder: str) -> list[Any]:
     return [each["data"] for each in run.state["got"]["results"]]
 
 
+SIDES = (tasks, workers, durable)
+
+
 class Taken(NamedTuple):
     seconds: float
     cpu: float
+    halfway: float
+    """The most memory that the process has had by half of its time, in MB."""
     peak: float
-    """The most memory that the process has had, in MB."""
+
+
+def peak() -> float:
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
 
 
 def measure(side: Callable[..., Any], base: str, calls: int, ms: int) -> Taken:
     urls = [f"{base}/{ms}/{call}" for call in range(calls)]
+    replies, peaks = [], []
+
+    async def watched(folder: str) -> None:
+        work = asyncio.ensure_future(side(urls, folder))
+        while not work.done():
+            peaks.append(peak())
+            await asyncio.wait([work], timeout=0.05)
+        replies.extend(work.result())
+
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
         start, cpu = time.perf_counter(), time.process_time()
-        replies = asyncio.run(side(urls, folder))
+        asyncio.run(watched(folder))
         taken = time.perf_counter() - start, time.process_time() - cpu
+    most = peak()
     assert replies == [{"call": call, "order": DATA["order"]} for call in range(calls)]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return Taken(*taken, peak / (2**20 if sys.platform == "darwin" else 2**10))
+    return Taken(*taken, median(peaks), most)
 
 
 def fresh(*arguments: Any) -> Taken:
@@ -90,24 +120,26 @@ def fresh(*arguments: Any) -> Taken:
 
 
 def race(base: str, calls: int, ms: int, limit: float) -> Iterator[Figure]:
-    taken: dict[Any, list[Taken]] = {bare: [], durable: []}
-    for _ in range(ROUNDS):
-        for side, rounds in taken.items():
-            rounds.append(fresh(side, base, calls, ms))
-    times = [median(each.seconds for each in rounds) for rounds in taken.values()]
-    for (side, rounds), seconds in zip(taken.items(), times, strict=True):
-        yield Figure(f"{calls:,} calls of {ms} ms, {AT_ONCE} at once, {side.__name__} (s)", seconds)
-        yield Figure("  CPU (µs a call)", median(each.cpu for each in rounds) / calls * 1e6)
-    yield Figure("  the ratio of the times", times[1] / times[0], limit)
+    rounds = [[fresh(side, base, calls, ms) for side in SIDES] for _ in range(ROUNDS)]
+    times = {}
+    for side, taken in zip(SIDES, zip(*rounds, strict=True), strict=True):
+        times[side] = median(each.seconds for each in taken)
+        title = f"{calls:,} calls of {ms} ms, {AT_ONCE} at once: {side.__name__} (s)"
+        yield Figure(title, times[side])
+        yield Figure("  CPU (µs a call)", median(each.cpu for each in taken) / calls * 1e6)
+    for side in (tasks, workers):
+        yield Figure(
+            f"  its time over that of {side.__name__}", times[durable] / times[side], limit
+        )
 
 
 def memory(base: str) -> Iterator[Figure]:
-    """Both sides hold every URL and every reply, so neither can stay quite level."""
-    for side in (bare, durable):
-        few, many = (fresh(side, base, calls, 0).peak for calls in (2000, 20_000))
-        yield Figure(f"peak memory with 2,000 calls, {side.__name__} (MB)", few)
-        yield Figure("  with 20,000 (MB)", many)
-        yield Figure("  the growth (bytes a call)", (many - few) * 2**20 / 18_000)
+    """Each side holds every URL and every reply. The peak comes when the result is stored."""
+    for side in SIDES:
+        for calls in (2000, 20_000):
+            taken = fresh(side, base, calls, 0)
+            yield Figure(f"{calls:,} calls: {side.__name__}, memory halfway (MB)", taken.halfway)
+            yield Figure("  at its peak (MB)", taken.peak)
 
 
 COSTS: dict[str, Callable[[str], Iterator[Figure]]] = {
@@ -124,7 +156,7 @@ def main(names: list[str]) -> bool:
         server = _spawn.Process(target=serve, args=(listener,), daemon=True)
         server.start()
         try:
-            fresh(bare, base, 100, 0)  # by then the server is up
+            fresh(workers, base, 100, 0)  # by then the server is up
             for name in names or COSTS:
                 for title, value, limit in COSTS[name](base):
                     met &= (within := limit is None or value <= limit)

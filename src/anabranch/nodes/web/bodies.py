@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -11,6 +11,7 @@ import msgspec
 from anabranch.nodes.web.errors import RequestRefused
 from anabranch.nodes.web.texts import reveal, scrubbed
 from anabranch.state.blob import Blob
+from anabranch.state.readonly import ReadOnlyRecord, behind
 from anabranch.state.records import fields_in
 from anabranch.state.secret import Secret
 
@@ -29,12 +30,17 @@ class Body(NamedTuple):
     media_type: str | None
 
 
+def record_fields(value: Any) -> dict[str, Any] | None:
+    fields = fields_in(behind(value) if type(value) is ReadOnlyRecord else value)
+    return fields and {name: each for name, each in fields.items() if isinstance(name, str)}
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, Secret):
         return reveal(value)
-    if not isinstance(value, Blob) and (fields := fields_in(value)) is not None:
-        return {name: each for name, each in fields.items() if isinstance(name, str)}
-    raise TypeError(f"it holds a {type(value).__name__}")
+    if (fields := record_fields(value)) is None:
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return fields
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
@@ -90,31 +96,34 @@ def reading_for(content_type: str) -> Reading:
 
 
 def read_text(content: bytes, content_type: str) -> str:
-    text = _text(content, content_type)
-    return str(scrubbed(text, text))
+    text = _decoded(content, _charset(content_type)).removeprefix("\ufeff")
+    return scrubbed(text, text)
 
 
-def _text(content: bytes, content_type: str) -> str:
-    if charset := _CHARSET.search(content_type):
-        with suppress(LookupError, UnicodeError):
-            return content.decode(charset[1], "replace").removeprefix("\ufeff")
-    return content.decode("utf-8-sig", "replace")
-
-
-def read_json(content: bytes, content_type: str) -> Any:
-    """Raises ValueError if it is none."""
+def _decoded(content: bytes, charset: str) -> str:
     try:
-        try:
-            value = _decode(content)
-        except ValueError:  # it may have a byte order mark, or another encoding
-            value = _decode(_text(content, content_type))
+        return content.decode(charset, "replace")
+    except (LookupError, UnicodeError):
+        return content.decode(errors="replace")
+
+
+@lru_cache(maxsize=256)
+def _charset(content_type: str) -> str:
+    return match[1] if (match := _CHARSET.search(content_type)) else "utf-8"
+
+
+def read_json(text: str) -> Any:
+    """Raises ValueError if it is none."""
+    too_deep = f"it is nested over {MAX_DEPTH} deep"
+    try:
+        value = _decode(text)
     except RecursionError:
-        raise ValueError(f"it is nested over {MAX_DEPTH} deep") from None
-    if len(content) > 2 * MAX_DEPTH and content.count(b"[") + content.count(b"{") > MAX_DEPTH:
-        level = [value]
+        raise ValueError(too_deep) from None
+    if len(text) > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH:
+        level = [value] if type(value) in (dict, list) else []
         for _ in range(MAX_DEPTH):
             inner = (each.values() if type(each) is dict else each for each in level)
             level = [it for each in inner for it in each if type(it) in (dict, list)]
         if level:
-            raise ValueError(f"it is nested over {MAX_DEPTH} deep")
-    return scrubbed(value, content)
+            raise ValueError(too_deep)
+    return scrubbed(value, _encode(value)) if "\\" in text else value  # an escape may hide one

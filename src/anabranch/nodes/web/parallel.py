@@ -17,22 +17,23 @@ from anabranch.nodes.web.guards import names_credentials
 from anabranch.nodes.web.headers import headers_of
 from anabranch.nodes.web.request import Request
 from anabranch.runtime.context import Context
-from anabranch.state.records import fields_in
 from anabranch.state.secret import mask
 
 _RETRY = Retry(MAX_RETRIES + 1, delay=1, max_delay=60)
 """Each call has a number of retries of its own, and ends them by not being `retryable`."""
 
 
-async def send(call: Any, ctx: Context[Any], *, shared: dict[str, Any]) -> dict[str, Any]:
-    """One try. A failure that is tolerated is a result too, since it has metadata."""
+async def send(call: Any, ctx: Context[Any]) -> str | dict[str, Any]:
+    """One try. A failure that is tolerated is a result too, since it has metadata.
+
+    A reply stays text until all are in: that is far cheaper to hold and to store than its value.
+    """
     if isinstance(call, str):
         call = {"url": call}
-    client = await ctx.shared(request.client)
+    client, shared = await ctx.shared(request.client), ctx.parent["shared"]
     start = monotonic()
     try:
-        reply = await client.send(_request(call, shared, ctx.key))
-        result = {"data": _data(reply)}
+        _, headers, content = await client.send(_request(call, shared, ctx.key))
     except (Refusal, OSError, HttpError) as error:
         is_lost = isinstance(error.__cause__ or error, TimeoutError | ConnectionError)
         if ctx.tries > call.get("retries", shared["retries"]) or isinstance(error, Refusal):
@@ -40,26 +41,35 @@ async def send(call: Any, ctx: Context[Any], *, shared: dict[str, Any]) -> dict[
         again = getattr(error, "retryable", True)
         if again or shared["on_error"] == "fail" or (shared["once"] and is_lost):
             raise
-        result = {"error": mask(str(error))}
+        result: dict[str, Any] = {"error": mask(str(error))}
+    else:
+        assert isinstance(content, bytes)
+        text = bodies.read_text(content, headers.get("Content-Type", ""))
+        if not shared["metadata"]:
+            return text
+        result = {"text": text}
     if shared["metadata"]:
         result |= {"executionTime": round((monotonic() - start) * 1000), "timestamp": _now()}
     return result
 
 
 def _request(call: dict[str, Any], shared: dict[str, Any], key: str) -> Request:
-    data, headers = call.get("data", shared["data"]), shared["headers"]
+    data = call.get("data", shared["data"])
     if (extra := call.get("extra")) is not None:
-        data = extra if data is None and type(extra) is dict else _fields(data) | _fields(extra)
-    shares = ("auth" not in call and type(shared["auth"]) is dict) or call.get("shares", False)
+        data = _fields(data) | _fields(extra)
+    fields, auth = shared["headers"], None if "auth" in call else shared["auth"]
+    headers = headers_of(fields, auth) if fields or auth else {}
+    if "auth" in call or "headers" in call:
+        headers |= headers_of(call.get("headers"), call.get("auth"))
+    shares = isinstance(auth, dict) or bool(fields and names_credentials(fields))
     return Request(
         shared["method"],
         urls.parse(call["url"]),
-        headers_of(headers, None if "auth" in call else shared["auth"])
-        | headers_of(call.get("headers"), call.get("auth")),
+        headers,
         None if data is None else bodies.as_json(data),
         key,
         spelt=call.get("spelt", False),
-        shares_credentials=shares or (headers is not None and names_credentials(headers)),
+        shares_credentials=shares or call.get("shares", False),
         hosts=shared["hosts"],
         link_local=shared["link_local"],
         timeout=call.get("timeout", shared["timeout"]),
@@ -69,21 +79,16 @@ def _request(call: dict[str, Any], shared: dict[str, Any], key: str) -> Request:
 
 def _fields(value: Any) -> dict[str, Any]:
     """What has no fields of its own goes under `data`."""
-    if isinstance(value, dict):
-        return value
-    if (fields := fields_in(value)) is not None:
-        return {name: each for name, each in fields.items() if isinstance(name, str)}
-    return {} if value is None else {"data": value}
+    fields = value if isinstance(value, dict) else bodies.record_fields(value)
+    return fields if fields is not None else {} if value is None else {"data": value}
 
 
-def _data(reply: request.Reply) -> Any:
+def _data(text: str | None) -> Any:
     """Many webhooks give JSON another Content-Type, so that is not asked."""
-    content, content_type = reply.content, reply.headers.get("Content-Type", "")
-    assert isinstance(content, bytes)
     try:
-        return bodies.read_json(content, content_type)
+        return text and bodies.read_json(text)
     except ValueError:
-        return bodies.read_text(content, content_type)
+        return text
 
 
 def _now() -> str:
@@ -92,9 +97,7 @@ def _now() -> str:
 
 @node(name="send", once=True, retry=_RETRY)
 async def _send_once(item: dict[str, Any], ctx: Context[Any]) -> None:
-    result = await send(item["call"], ctx, shared=item["shared"])
-    item.clear()
-    item.update(result)
+    item["reply"] = await send(item.pop("call"), ctx)
 
 
 @node
@@ -110,7 +113,6 @@ def _scatter(on_error: OnError, *, once: bool) -> Scatter:
         _send_once if once else send,
         item="call" if once else None,
         retry=None if once else _RETRY,
-        inputs={"shared": "shared"},
         into="replies",
         concurrency="{{ state.concurrency }}",
         deadline="{{ state.deadline }}",
@@ -122,21 +124,25 @@ def _scatter(on_error: OnError, *, once: bool) -> Scatter:
 
 @node
 async def collect(state: Fanout) -> None:
-    metadata, replies = state["shared"]["metadata"], iter(state.pop("replies"))
+    metadata, once = state["shared"]["metadata"], state["shared"]["once"]
+    replies = iter(state.pop("replies"))
     unanswered = {each["index"]: each["failure"] for each in state.pop("unanswered", ())}
     results: list[dict[str, Any]] = []
     now = _now()
     for index, call in enumerate(state.pop("calls")):
         if failure := unanswered.get(index):
-            reply = {"error": f"{failure['type']}: {failure['message']}"}
+            reply: Any = {"error": f"{failure['type']}: {failure['message']}"}
         else:
-            reply = next(replies)
-        outcome = "error" if "error" in reply else "data"
+            # A call in doubt that was taken as done has no reply.
+            reply = next(replies).get("reply", {}) if once else next(replies)
+        if isinstance(reply, str):
+            reply = {"text": reply}
+        failed = "error" in reply
         result = {
-            "success": outcome == "data",
+            "success": not failed,
             "webhookUrl": urls.show(call if isinstance(call, str) else call["url"]),
             "name": name_of(call, index),
-            outcome: reply.get(outcome),  # a call in doubt that was taken as done has no data
+            "error" if failed else "data": reply["error"] if failed else _data(reply.get("text")),
         }
         if metadata:
             result["executionTime"] = reply.get("executionTime")

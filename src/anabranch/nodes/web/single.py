@@ -104,13 +104,14 @@ def _value(reply: Reply, read: Reading) -> Any:
         return content
     if read != "text" and not content:
         return None
+    text = bodies.read_text(content, content_type)
     if (bodies.reading_for(content_type) if read == "auto" else read) == "json":
         try:
-            return bodies.read_json(content, content_type)
+            return bodies.read_json(text)
         except ValueError:
             if read == "json":
                 raise
-    return bodies.read_text(content, content_type)
+    return text
 
 
 def _headers(reply: Reply) -> Any:

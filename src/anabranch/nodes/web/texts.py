@@ -1,7 +1,7 @@
 """Text that may hold secrets, which stay names until a request is sent."""
 
 import re
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -11,6 +11,8 @@ from anabranch.nodes.web.errors import RequestRefused
 from anabranch.runtime.parameters import Expression
 from anabranch.state import masking
 from anabranch.state.secret import Secret, mask
+
+T = TypeVar("T")
 
 # With `str` in it, text from run data is never taken for the name of a secret.
 Word = str | Secret
@@ -60,10 +62,10 @@ def reveal(value: Any) -> str:
     return plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
 
 
-def scrubbed(value: Any, source: str | bytes) -> Any:
+def scrubbed(value: T, source: str | bytes) -> T:
     """What was read from `source`, masked if it echoes a secret, which no state may hold."""
     try:
         masking.refuse_revealed(source)
     except ValueRefused:
-        return mask(value)
+        return cast(T, mask(value))
     return value
