@@ -135,6 +135,15 @@ async def test_shared_own_and_additional_data(call, server):
     ]  # fmt: skip
 
 
+async def test_a_typed_input_is_passed_on(engine, server):
+    calls = [server.url, {"url": server.url, "extra": {"b": 2}}]
+    step = fanout.with_(urls=calls, data="{{ state }}", concurrency=1)
+    await engine.run(Flow("f", Hook, [step]), Hook("u"))
+    assert [each.json for each in server.seen] == [
+        {"url": "u", "name": None}, {"url": "u", "name": None, "b": 2},
+    ]  # fmt: skip
+
+
 async def test_auth_for_all_and_for_one_is_stored_by_name(call, server, token, tmp_path):
     url = server.on("/e", echo)
     own = {"header": "Authorization", "value": "Token {{ secrets.HOOK_TOKEN }}"}
@@ -397,3 +406,12 @@ def test_killed_halfway_only_unanswered_calls_are_sent_again(cli, server, how):
     for at in range(20):
         keys = [each.key for each in server.at(f"/{at}")]
         assert (len(keys), len(set(keys))) == (2 if 10 <= at < 14 else 1, 1)
+
+
+def test_the_documents_in_the_manual_load(tmp_path):
+    page = (Path(__file__).parent.parent / "docs/webhooks.md").read_text("utf-8")
+    names = []
+    for text in re.findall(r"^```yaml\n(.*?)^```", page, re.M | re.S):
+        (tmp_path / "f.yaml").write_text(text)
+        names.append(load(tmp_path / "f.yaml").name)
+    assert names == ["notify", "fetch"]

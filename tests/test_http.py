@@ -70,6 +70,7 @@ async def test_a_get_with_a_query_and_headers(call, server):
     [
         ({"json": {"a": "{{ state.x }}"}}, "POST", "application/json", b'{"a":"\\",\\"b&"}'),
         ({"json": [], "method": "patch"}, "PATCH", "application/json", b"[]"),
+        ({"json": "{{ none }}"}, "POST", "application/json", b"null"),
         ({"form": {"a": "{{ state.x }}"}}, "POST", "application/x-www", b"a=%22%2C%22b%26"),
         ({"body": "é", "method": "REPORT"}, "REPORT", "text/plain", "é".encode()),
         ({"body": b"\0", "headers": {"content-type": "a/b"}}, "POST", "a/b", b"\0"),
@@ -98,7 +99,8 @@ async def test_a_large_blob_goes_up_through_a_redirect_and_comes_down(call, serv
 
 async def test_multipart(call, server):
     file = Blob(b"\0\r\n--", 'é "1"\r\nX: y.png')
-    await call(server.url, {"file": file}, multipart={"n": 1, "photo": "{{ state.file }}"})
+    fields, headers = {"n": 1, "photo": "{{ state.file }}"}, {"Content-Type": "multipart/form-data"}
+    await call(server.url, {"file": file}, multipart=fields, headers=headers)
     [seen] = server.seen
     head = f"Content-Type: {seen.headers['Content-Type']}\r\n\r\n".encode()
     field, photo = message_from_bytes(head + seen.body, policy=HTTP).iter_parts()

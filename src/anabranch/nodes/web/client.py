@@ -182,6 +182,8 @@ class _Trip:
         if self.body is not None and self.body.media_type is not None:
             add(self.headers, "Content-Type", self.body.media_type)
         self.headers |= request.headers
+        if self.body is not None and isinstance(self.body.content, list):
+            self.headers.pop("content-type", None)  # it has to name the boundary
 
     def has_credentials(self) -> bool:
         request = self.request

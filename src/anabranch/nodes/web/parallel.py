@@ -7,7 +7,6 @@ from typing import Any, Literal
 from anabranch.authoring.flow import Flow
 from anabranch.authoring.nodes import node
 from anabranch.authoring.steps import Scatter
-from anabranch.model.errors import Refusal
 from anabranch.model.graph import OnError
 from anabranch.model.retry import Retry
 from anabranch.nodes.web import bodies, request, urls
@@ -34,9 +33,10 @@ async def send(call: Any, ctx: Context[Any]) -> str | dict[str, Any]:
     start = monotonic()
     try:
         _, headers, content = await client.send(_request(call, shared, ctx.key))
-    except (Refusal, OSError, HttpError) as error:
+    except Exception as error:
         is_lost = isinstance(error.__cause__ or error, TimeoutError | ConnectionError)
-        if ctx.tries > call.get("retries", shared["retries"]) or isinstance(error, Refusal):
+        may_pass = isinstance(error, OSError | HttpError)
+        if not may_pass or ctx.tries > call.get("retries", shared["retries"]):
             vars(error)["retryable"] = False
         again = getattr(error, "retryable", True)
         if again or shared["on_error"] == "fail" or (shared["once"] and is_lost):

@@ -44,7 +44,7 @@ async def http(
     method: Annotated[str | None, "GET, or POST if there is a body, unless given."] = None,
     query: Annotated[dict[str, Any] | None, "Added to the URL. A list repeats its name."] = None,
     headers: Annotated[Fields | None, "Headers by name."] = None,
-    json: Annotated[Any, "A body, sent as JSON."] = None,
+    json: Annotated[Expression[Any] | None, "A body, sent as JSON."] = None,
     form: Annotated[dict[str, Any] | None, "A body, sent as a URL-encoded form."] = None,
     multipart: Annotated[dict[str, Any] | None, "A body of fields, and Blobs as files."] = None,
     body: Annotated[Word | bytes | Blob | None, "A body, sent as it is."] = None,
@@ -61,8 +61,8 @@ async def http(
 ) -> None:
     """Make an HTTP request, with the step's key as its Idempotency-Key."""
     content = None
-    if json is not None:
-        content = bodies.as_json(json)
+    if json is not None:  # unevaluated, or one that came to null would turn a POST into a GET
+        content = bodies.as_json(json())
     elif form is not None:
         content = bodies.as_form(form)
     elif multipart is not None:
