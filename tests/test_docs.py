@@ -1,15 +1,22 @@
 """The manual's code runs as it is written."""
 
+import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import jsonschema
 import pytest
+
+from anabranch import load
+from anabranch.formats.documents.text import read
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SCHEMA = ROOT / "docs/flow.schema.json"
 
 
 def blocks(page, language):
@@ -39,7 +46,30 @@ def test_the_readme_commands_park_answer_and_show_the_run(tmp_path):
     assert "completed" in show.stdout
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "examples/images/README.md"], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("examples/*/README.md")], ids=lambda p: p.name)
 def test_links_lead_to_files(page):
     links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+YAML = [(page, block) for page in PAGES for block in blocks(page, "yaml") if "steps:" in block]
+
+
+@pytest.mark.parametrize(("page", "text"), YAML, ids=[page.name for page, _ in YAML])
+def test_a_document_on_a_page_is_sound_and_fits_the_published_schema(page, text, tmp_path):
+    (file := tmp_path / "flow.yaml").write_text(text, "utf-8")
+    assert load(file, placeholders=page.name == "dagonizer.md").plan
+    jsonschema.validate(read(file), json.loads(SCHEMA.read_text()))
+
+
+def test_the_published_schema_is_current(tmp_path):
+    done = shell("anabranch schema", tmp_path)
+    assert done.stdout == SCHEMA.read_text(), "Run anabranch schema > docs/flow.schema.json"
+
+
+def test_the_yaml_example_runs_against_its_mock(tmp_path):
+    done = shell(f"python {shlex.quote(str(ROOT / 'examples/orders/demo.py'))} --json", tmp_path)
+    state = json.loads(done.stdout)["state"]
+    assert state["invoices"] == [{"order": "A1", "total": 33}, {"order": "A3", "total": 40}]
+    assert [each["data"] for each in state["warehouses"].values()] == [{"accepted": 2}] * 2
+    assert "2 invoices. The largest is for A3." in done.stderr

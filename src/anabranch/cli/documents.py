@@ -1,5 +1,6 @@
 """The commands that write documents."""
 
+import json
 from argparse import Namespace
 from pathlib import Path
 
@@ -52,5 +53,6 @@ def schema(args: Namespace, streams: Streams) -> int:
     """Print the JSON Schema of documents, with the app's nodes and their parameters."""
     from anabranch.formats.documents.schema import json_schema
 
-    streams.out.write_json(json_schema(App(args.app).names.steps()))
+    text = json.dumps(json_schema(App(args.app).names.steps()), indent=1)
+    streams.out.write(*text.split("\n"))
     return OK

@@ -109,7 +109,7 @@ def _misspelt(
     """Any other name is a node's, and the loader would look for the nearest among those."""
     if key not in holder or (name := holder[key]) in built_in:
         return
-    if isinstance(found := registry.code(name), type):
+    if isinstance(found := registry.code(name) or registry.names.get(name), type):
         takes = "outputs" if key == "reducer" else "records"
         yield f"{name!r} is a class. Make it a node with the parameter {takes!r}.", holder, key
     elif found is None and (near := nearest(name, built_in, cutoff=0.8)):
