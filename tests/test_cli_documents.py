@@ -6,6 +6,8 @@ from pathlib import Path
 import jsonschema
 from test_cli_support import cli_fixture  # noqa: F401
 
+from anabranch.formats.documents import text
+
 NODES = """
     @node
     def count(state: dict, *, by: int = 1):
@@ -69,3 +71,25 @@ def test_the_schema_knows_the_apps_nodes(cli):
     validator.check_schema(schema)
     assert validator.is_valid({"steps": [{"count": {"by": "{{ state.n }}"}}]})
     assert not validator.is_valid({"steps": [{"count": {"by": "two"}}]})
+
+
+def test_a_file_that_is_called_after_a_node_does_not_take_its_place(cli):
+    Path("flows").mkdir()
+    for name in ("sort", "other"):
+        Path(f"flows/{name}.yaml").write_text("state: {xs: [2, 1]}\nsteps: [{sort: {over: xs}}]")
+    Path("flows/fanout.yaml").write_text("steps: [{set: {mine: true}}]")
+    Path("flows/calls.yaml").write_text("steps: [{fanout: {urlz: []}}]")
+    for name in ("sort", "other"):
+        assert cli("run", name, "--app", "flows/", "--json").json["state"] == {"xs": [1, 2]}
+    assert "has no parameter 'urlz'" in cli("run", "calls", "--app", "flows/").err
+
+
+def test_a_folder_of_documents_needs_no_slash_and_each_is_read_only_twice(cli, monkeypatch):
+    Path("flows").mkdir()
+    for at in range(20):
+        Path(f"flows/f{at}.yaml").write_text(f"steps: [{{set: {{n: {at}}}}}]")
+    parsed, parse = [], text._parse
+    monkeypatch.setattr(text, "_parse", lambda *given: parsed.append(1) or parse(*given))
+    assert cli("run", "f7", "--app", "flows", "--json").json["state"] == {"n": 7}
+    assert len(parsed) == 40
+    assert "flows is a folder. Name one document" in cli("check", "flows").err

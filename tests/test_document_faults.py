@@ -61,6 +61,21 @@ WRONG = [
     ("steps:\n- flow: chld #\nflows: {child: {steps: mark}}", "*Did you mean 'child'?"),
     ("steps: child\nflows:\n  child:\n    steps:\n    - big #", "has no route for*"),
     ("steps:\n- flow: gone.yaml #", "Cannot read *gone.yaml: No such file*"),
+    ("steps:\n- loop:\n  - break: '{{ state.n > 1 }}' #", "*It takes no condition*"),
+    ("steps:\n- loop:\n  - continue: false #", "*It takes no condition*"),
+    ("steps:\n- scatter: times #\n  over:", "a scatter needs `over`*"),
+    ("steps:\n- scatter: add #\n  over: xs\n  with: {amount: 1}", "`with` goes to each item's*"),
+    ("steps:\n- gather: 0 #", "*a number from 1 up, not 0."),
+    ("steps:\n- set:\n    rows[0].n: 1 #", "*no brackets. Write 'rows.0.n'."),
+    ("steps: mark\nstate:\n  key: '{{ secrets.KEY }}' #", "the default of 'key' is never eval*"),
+    ("steps: mark\nmigrations: [{}] #", "*each with a `name`*"),
+    ("steps:\n- try: mark\n- catch: [] #", "*an option of a `try`, with no dash."),
+    ("steps:\n- node: mark\n  when: '{{ state.n }}' #", "*use a `switch`*"),
+    ("steps:\n- flow: '{{ state.which }}' #", "*list the flows and give `by`."),
+    ("steps:\n- node: mark\n  route:\n    failed: end #", "*write it as a list: [[]end]."),
+    ("steps:\n- over: xs\n  loop:\n  - log: '{{ item }}' #", "*`item: NAME`, and read state.NAME."),
+    ("```yaml #\nsteps: mark\n```", "*Remove the lines of ```*"),
+    ("name:\xa0x\nsteps: mark #", "*no-break space*"),
     ("steps:\n- 3 #", "3 is no step*"),
     ("steps:\n- put: {a: 1}\n  id: x\n  id: y #", "the key 'id' is on line 3 as well*"),
     ("steps:\n- put:\n    a: {{ state.n }} #", "*needs quotes*"),
@@ -89,6 +104,17 @@ def test_all_faults_come_at_once_in_the_order_of_their_files_and_lines(tmp_path)
     faults = _faults(tmp_path, "steps:\n- big\n- part.yaml\n- add: {into: n, amont: 1}\n- nope")
     found = [(each.file.rpartition("/")[2], each.line) for each in faults]
     assert found == [("flow.yaml", 2), ("flow.yaml", 4), ("flow.yaml", 5), ("part.yaml", 2)]
+
+
+def test_each_of_very_many_wrong_names_gets_its_nearest(tmp_path):
+    names = [f"task-{at * 7919:07}-end" for at in range(300)]
+    typos = [name[1:] if at % 2 else name[:-1] for at, name in enumerate(names)]
+    steps = [{"id": id, "node": "mark", "next": to} for id, to in zip(names, typos, strict=True)]
+    flows = {name: {"steps": []} for name in names}
+    switch = {"switch": dict.fromkeys(names, True), "route": dict.fromkeys([*typos, "default"])}
+    for tree in ({"steps": steps}, {"steps": typos, "flows": flows}, {"steps": [switch]}):
+        faults = _faults(tmp_path, to_yaml(tree).encode())
+        assert [each.message.rpartition(" ")[2] for each in faults] == [f"{n!r}?" for n in names]
 
 
 def test_a_fault_in_json_has_its_line(tmp_path):

@@ -170,6 +170,14 @@ async def test_a_flow_that_prepares_its_state_is_a_step_with_parameters(engine):
         Flow("f", Cart, repeat)
 
 
+async def test_prepare_may_be_async(engine):
+    async def prepare(outer: Any, *, word: str):
+        return {"result": [word, outer.text]}
+
+    flow = Flow("f", Cart, Flow("pair", dict, [], prepare=prepare).with_(word="b", into="seen"))
+    assert (await engine.run(flow, Cart("a"))).state == Cart("a", seen=["b", "a"])
+
+
 async def test_a_sleep_keeps_the_length_that_it_first_came_to():
     flow = Flow("f", Cart, Sleep("{{ state.n }}h"))
     async with TestEngine() as engine:

@@ -35,6 +35,7 @@ from anabranch import (
     save,
 )
 from anabranch.formats.documents.jsonld import TERMS
+from anabranch.nodes import sort
 from anabranch.testing import TestEngine
 
 SEEDS = range(int(os.environ.get("SAVING_SEEDS", 60)))
@@ -186,3 +187,46 @@ async def test_a_typed_parameter_is_saved_as_json_and_given_to_the_node_as_it_wa
     save(Flow("f", dict, plan.with_(days=given[0], within=given[1])), tmp_path / "f.yaml")
     async with TestEngine() as engine:
         assert (await engine.run(load(tmp_path / "f.yaml", [plan]), {})).state == {"got": given}
+
+
+def double(n: int) -> int:
+    return 2 * n
+
+
+def begin(outer, *, n: int):
+    return {"result": n}
+
+
+@pytest.mark.parametrize(
+    "flow",
+    [
+        Flow("mark", dict, mark),
+        Flow("main", dict, node(mark, name="like.yaml")),
+        Flow("double", dict, Scatter("xs", double, into="ys")),
+        Flow("main", dict, [mark, Flow("mark", dict, mark).embed().named("inner")]),
+        Flow("main", dict, Scatter("xs", Flow("mark", dict, mark))),
+        Flow("main", dict, Flow("sort", dict, sort.with_(over="xs"))),
+        Flow("main", dict, Flow("double", dict, Scatter("xs", double, into="ys"))),
+    ],
+)
+def test_a_flow_that_is_called_after_its_node_survives(flow, tmp_path):
+    assert_survives(flow, tmp_path, [flow])
+
+
+def test_a_name_that_a_scatter_could_take_two_ways_is_refused(tmp_path):
+    flow = Flow("main", dict, [Flow("double", dict, mark), Scatter("xs", double)])
+    with pytest.raises(UsageError, match="a flow and a function are called 'double'"):
+        save(flow, tmp_path / "saved.yaml")
+
+
+def test_a_documents_flow_with_parameters_survives(tmp_path):
+    text = "steps: [{inner: 3, into: n}]\nflows: {inner: {prepare: begin, steps: []}}"
+    (tmp_path / "main.yaml").write_text(text)
+    assert_survives(load(tmp_path / "main.yaml", [begin]), tmp_path, [begin])
+
+
+def test_a_text_like_a_number_too_large_for_one_stays_a_text(tmp_path):
+    (tmp_path / "main.yaml").write_text("state: {commit: 12e45678}\nsteps: []")
+    flow = load(tmp_path / "main.yaml")
+    assert flow.definition.defaults == {"commit": "12e45678"}
+    assert_survives(flow, tmp_path, [])

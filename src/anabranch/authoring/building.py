@@ -1,6 +1,7 @@
 """The making of a flow, in stages, so that the flows of documents can embed each other."""
 
 import copy
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -14,10 +15,14 @@ from anabranch.authoring.signatures import BadSignature, describe
 from anabranch.model.errors import Fault
 from anabranch.model.validate import validate
 from anabranch.runtime.code import Definition
+from anabranch.runtime.parameters import NAMES
 from anabranch.state.codec import Codec
 
 if TYPE_CHECKING:
     from anabranch.authoring.flow import Flow
+
+_EXPRESSION = re.compile(rf"\{{\{{\s*({'|'.join(NAMES)})[.\[]")
+"""Other braces may be data, such as a template for someone else."""
 
 
 class Building:
@@ -72,6 +77,9 @@ def _add_inputs(definition: Definition, defaults: Any, prepare: Any) -> Iterator
         getattr(definition.state, "__origin__", None),
     ):
         definition.defaults = copy.deepcopy(dict(defaults))
+        for field, value in defaults.items():
+            if _EXPRESSION.search(repr(value)):
+                yield f"the default of {field!r} is never evaluated. Compute it in a `set` step."
     elif defaults is not None:
         yield 'defaults= takes {"field": value}, and is for a state that is a plain dict.'
     if prepare is not None:

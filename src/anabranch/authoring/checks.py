@@ -1,5 +1,6 @@
 """The faults that show when a model is held against its state's type and its code."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from anabranch.state.hints import can_be, name_of
 
 T = TypeVar("T")
 
+_INDEXED = re.compile(r"\[(\d+)\]")
 _WRITTEN = ("into", "errors", "item", "report", "fallback", "merge", "with")
 """The options whose path is written to."""
 
@@ -174,6 +176,10 @@ class _Checker:
         if has_expression(path):
             advice = 'A path is written bare, such as "order.items".'
             self.problems.append(f"{option}= must be a path, and not an expression. {advice}")
+            return Any
+        if _INDEXED.search(path):
+            dotted = _INDEXED.sub(r".\1", path)
+            self.problems.append(f"{option}={path!r}: a path has no brackets. Write {dotted!r}.")
             return Any
         own = state is None and self.flow.state is dict
         if own and path.startswith("state.") and "state" not in self.flow.defaults:

@@ -34,6 +34,7 @@ class App:
         self._loaded: dict[str, Flow[Any] | None] = {}
         self._drafts: dict[str, FlowError] = {}
         self._knows_project = False
+        self._names: Names | None = None
         for source in given:
             self._add(source, Path.cwd())
 
@@ -47,13 +48,15 @@ class App:
         return self
 
     def _add(self, source: str, base: Path) -> None:
+        self._names = None
         path = os.path.relpath(base / os.path.expanduser(source))
-        if is_document(source) or (is_file(source) and os.path.isdir(path)):
+        if is_document(source) or _is_folder(source, path):
             self._documents.append(path)
         else:
             self._load(_split(source)[0], base)
 
     def _load(self, source: str, base: Path) -> Flows:
+        self._names = None
         self._modules.append(module := load(source, base))
         flows = {name: each for name, each in vars(module).items() if isinstance(each, Flow)}
         self._written += flows.values()
@@ -63,7 +66,10 @@ class App:
     def names(self) -> "Names":
         from anabranch.formats.documents.names import Names
 
-        return Names([*self.with_project()._modules, *self._documents])
+        modules = self.with_project()._modules
+        # Kept, or each document of a folder would read all the others again.
+        self._names = self._names or Names([*modules, *self._documents])
+        return self._names
 
     def _document(self, path: str, *, placeholders: bool = False) -> Flow[Any]:
         from anabranch.formats.documents.loading import Loader
@@ -110,6 +116,8 @@ class App:
             return flow
         if (draft := self._drafts.get(reference)) is not None:
             raise draft
+        if _is_folder(reference, reference) and (files := documents_at(reference)):
+            raise UsageError(f"{reference} is a folder. Name one document, such as {files[0]}.")
         known = [flow.name for flow in self.flows]
         try:
             flows = self._load(source, Path.cwd())
@@ -126,6 +134,13 @@ class App:
                 f"{source} has no flow. Assign one at its top level: flow = Flow(...)."
             )
         return _main(flows, source) if name is None else _named(flows, source, name)
+
+
+def _is_folder(source: str, path: str) -> bool:
+    """Without its slash it might be a package, but not if it holds documents and no Python."""
+    if not os.path.isdir(path):
+        return False
+    return is_file(source) or (bool(documents_at(path)) and not any(Path(path).glob("*.py")))
 
 
 def _split(reference: str) -> tuple[str, str | None]:

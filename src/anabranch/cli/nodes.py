@@ -22,15 +22,7 @@ from anabranch.state import hints
 
 def nodes(args: Namespace, streams: Streams) -> int:
     """List the nodes and flows that a document can name, or show one with its parameters."""
-    from anabranch.formats.documents.names import plugins
-
-    names = App(args.app).names
-    steps = names.known(Node, Flow)
-    for prefix in plugins():
-        try:
-            steps |= names.known(Node, Flow, near=f"{prefix}.")
-        except UsageError as error:  # one broken plugin must not hide the rest
-            streams.err.write(f"Left out: {error}")
+    steps = App(args.app).names.steps(streams.err.write)
     if args.name is not None and args.name not in steps:
         raise UsageError(f"There is no node {args.name!r}. {suggest(args.name, steps)}")
     found = [declared(name, steps[name]) for name in sorted(steps) if args.name in (None, name)]

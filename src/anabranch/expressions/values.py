@@ -65,6 +65,9 @@ def unknown_name(name: str, names: Iterable[str], fields: Iterable[object] = ())
         return f"there is no name {name!r} here. Write 'none'."
     names = [*names, "secrets"]
     near = name if name in fields else nearest(name, islice(fields, 1000))
+    if name == "item" and "state" in names and near != name:
+        advice = "Give the loop or the scatter `item: NAME`, and read state.NAME."
+        return f"there is no name 'item' here. {advice}"
     if "state" in names and (near == name or nearest(name, names) is None):
         return f"there is no name {name!r} here. Did you mean 'state.{near or name}'?"
     return f"there is no name {name!r} here. {suggest(name, names)}"

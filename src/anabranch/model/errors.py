@@ -1,7 +1,9 @@
 """The errors that Anabranch raises, and the helper that suggests a name."""
 
+from bisect import bisect
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import cached_property
 from itertools import islice
 from os.path import commonprefix
 from typing import NamedTuple
@@ -88,6 +90,29 @@ class LoopExhausted(AnabranchError):
 
 class FailedEnd(AnabranchError):
     """A flow reached a terminal that is marked as failed."""
+
+
+class Shortlist:
+    """Spares each of many wrong names a comparison with each of many valid ones."""
+
+    _EACH_SIDE = 8
+
+    def __init__(self, valid: Iterable[str]) -> None:
+        self._valid = list(valid)
+
+    @cached_property
+    def _orders(self) -> dict[int, list[tuple[str, str]]]:
+        return {way: sorted((each.lower()[::way], each) for each in self._valid) for way in (1, -1)}
+
+    def near(self, name: str) -> list[str]:
+        """All if they are few. Otherwise those that begin or end most like this one."""
+        if len(self._valid) <= 100:
+            return self._valid
+        found: list[tuple[str, str]] = []
+        for way, order in self._orders.items():
+            at = bisect(order, (name.lower()[::way], ""))
+            found += order[max(at - self._EACH_SIDE, 0) : at + self._EACH_SIDE]
+        return [each for _, each in found]
 
 
 def nearest(name: object, valid: Iterable[object], cutoff: float = 0.6) -> str | None:

@@ -1,13 +1,13 @@
 """The faults that a flow's data shows, whatever its state's type and its code are."""
 
 import math
-from collections import ChainMap, Counter
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import get_args
 
 from anabranch.model import graph as g
-from anabranch.model.errors import Fault, nearest, suggest
+from anabranch.model.errors import Fault, Shortlist, nearest, suggest
 from anabranch.model.retry import Backoff, Retry
 from anabranch.model.topology import Topology, reachable, targets
 
@@ -16,8 +16,9 @@ _ENDS = (g.Terminal, g.Break, g.Continue)
 
 def validate(flow: g.FlowModel) -> Iterator[Fault]:
     miswired = list(_repeats(flow))
+    ids = {each.id for each in flow.walk()}
     for graph in flow.graphs():
-        miswired += _wiring(flow, graph, ChainMap(), top=graph is flow.graph)
+        miswired += _wiring(flow, graph, ids, [], top=graph is flow.graph)
     yield from miswired
     for graph in flow.graphs():
         yield from _strays(graph)
@@ -71,26 +72,33 @@ def _clash(one: g.Placement, other: g.Placement) -> str:
 
 
 def _wiring(
-    flow: g.FlowModel, graph: g.Graph, around: ChainMap[str, None], *, top: bool = False
+    flow: g.FlowModel,
+    graph: g.Graph,
+    ids: set[str],
+    around: list[tuple[set[str], Shortlist]],
+    *,
+    top: bool = False,
 ) -> Iterator[Fault]:
-    visible = around.new_child(dict.fromkeys(each.id for each in graph.placements))
+    """`ids` are those of the whole flow, and `around` those of each enclosing body."""
+    own = {each.id for each in graph.placements}
+    visible = [(own, Shortlist(own)), *around]
     wires = [(flow.name, target) for target in graph.entrypoints.values()]
     wires += [(each.id, target) for each in graph.placements for target in each.routes.values()]
     for place, target in wires:
-        if target in visible or (target == g.OUT and not top):
+        if any(target in each for each, _ in visible) or (target == g.OUT and not top):
             continue
-        if any(each.id == target for each in flow.walk()):
+        if target in ids:
             advice = "No route may enter a body midway, or leave a `finally_`, an undo or a phase."
             yield Fault(place, f"cannot jump to {target!r}. {advice}")
         else:
-            advice = suggest(target, sorted(visible))
+            advice = suggest(target, sorted(id for _, each in visible for id in each.near(target)))
             yield Fault(place, f"leads to {target!r}, which is not in the flow. {advice}")
     if not graph.entrypoints:
         yield Fault(flow.name, "has no entrypoint.")
     for placement in graph.placements:
         for name, body in placement.bodies().items():
             # A jump out of clean-up would have to overrule the failure that it is cleaning up.
-            yield from _wiring(flow, body, ChainMap() if name in g.CLEAN_UPS else visible)
+            yield from _wiring(flow, body, ids, [] if name in g.CLEAN_UPS else visible)
 
 
 def _strays(graph: g.Graph, *, looping: bool = False) -> Iterator[Fault]:
@@ -153,11 +161,11 @@ def port_faults(
 ) -> Iterator[str]:
     """`advice` is by port. That for "" is for one that is like no known port."""
     known, advice = [*known, g.FAILED], advice or {}
-    unknown = [port for port in routed if port not in known]
-    for port in unknown:
-        more = "" if nearest(port, known) else advice.get("", "")
-        yield f"has no port {port!r}. {advice.get(port) or suggest(port, known)} {more}".strip()
-    meant = {nearest(port, known) for port in unknown}
+    valid, ports, meant = set(known), Shortlist(known), set()
+    for port in (each for each in routed if each not in valid):
+        meant.add(one := nearest(port, near := ports.near(port)))
+        more = "" if one else advice.get("", "")
+        yield f"has no port {port!r}. {advice.get(port) or suggest(port, near)} {more}".strip()
     if missing := [port for port in required if port not in routed and port not in meant]:
         yield (
             f"has no route for {', '.join(map(repr, missing))}. Add "
@@ -215,10 +223,12 @@ def _is_expression(value: object) -> bool:
 def _needs(split: g.Split) -> Iterator[str]:
     if not split.routes:
         yield "has no branches."
+    branches = Shortlist(split.routes)
     for branch, needed in split.needs.items():
         for name in (branch, *needed):
             if name not in split.routes:
-                yield f"needs= names {name!r}, which is no branch. {suggest(name, split.routes)}"
+                advice = suggest(name, branches.near(name))
+                yield f"needs= names {name!r}, which is no branch. {advice}"
     try:
         TopologicalSorter(split.needs).prepare()
     except CycleError as error:

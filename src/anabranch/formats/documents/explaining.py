@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from anabranch.authoring.flow import Flow
+from anabranch.formats.documents.grammar import BARE
 from anabranch.formats.documents.names import Names
 from anabranch.formats.documents.options import Spot
 from anabranch.formats.documents.tree import Located
@@ -24,26 +25,47 @@ _ADVICE = {
 }
 
 
-def explained(
-    message: str, step: Spot, jumps: Mapping[str, Spot], names: Names
-) -> tuple[str, Spot]:
-    """The line is that of the first thing in the step that the message names."""
-    message, written = _reworded(message), list(_entries(step.written, 3))
-    if astray := re.match(r"(leads|cannot jump) to '(.*?)'[,.] ", message):
-        with suppress(UsageError):
-            if astray[1] == "leads" and names.get(id := astray[2], *_STEPS):
-                advice = f"To place that node here, write it as a list: [{id}]."
-                message = f"leads to {id!r}, which is the id of no step. {advice}"
-        if all(value != astray[2] for _, value, _ in written):
-            return message, jumps.get(astray[2], step)
-    for found in _TERM.finditer(message):
-        term = found[found.lastindex or 0]
-        word = re.compile(rf"(?<!\w){re.escape(term)}(?!\w)")
-        lines = [line for key, _, line in written if key == term]
-        lines += [line for _, value, line in written if term and word.search(value)]
-        if lines:
-            return message, step._replace(line=lines[0])
-    return message, step
+class Explainer:
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._step: tuple[Spot, _Lines] | None = None
+        """The last one, since the faults of a step come together."""
+
+    def explain(self, message: str, step: Spot, jumps: Mapping[str, Spot]) -> tuple[str, Spot]:
+        """The line is that of the first thing in the step that the message names."""
+        if self._step is None or self._step[0] is not step:
+            self._step = step, _Lines(step.written)
+        message, lines = _reworded(message), self._step[1]
+        if astray := re.match(r"(leads|cannot jump) to '(.*?)'[,.] ", message):
+            id = astray[2]
+            with suppress(UsageError):
+                if astray[1] == "leads" and (id in BARE or self._names.get(id, *_STEPS)):
+                    advice = f"To place that step here, write it as a list: [{id}]."
+                    message = f"leads to {id!r}, which is the id of no step. {advice}"
+            if id not in lines.texts:
+                return message, jumps.get(id, step)
+        for found in _TERM.finditer(message):
+            if (line := lines.of(found[found.lastindex or 0])) is not None:
+                return message, step._replace(line=line)
+        return message, step
+
+
+class _Lines:
+    """Where the keys and the texts of one step first stand."""
+
+    def __init__(self, written: Any) -> None:
+        self._keys: dict[str, int] = {}
+        self.texts: dict[str, int] = {}
+        for key, text, line in _entries(written, 3):
+            self._keys.setdefault(key, line)
+            self.texts.setdefault(text, line)
+
+    def of(self, term: str) -> int | None:
+        if term in self._keys or not term:
+            return self._keys.get(term)
+        word = rf"(?<!\w){re.escape(term)}(?!\w)"
+        holding = (text for text in self.texts if term in text and re.search(word, text))
+        return next(map(self.texts.get, holding), None)
 
 
 def _entries(written: Any, depth: int) -> Iterator[tuple[str, str, int]]:

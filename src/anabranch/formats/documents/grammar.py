@@ -10,7 +10,7 @@ VERSION = 1
 Form = Literal[
     "name", "names", "text", "path", "paths", "count", "duration", "flag", "values", "body",
     "targets", "ids", "retry", "join", "needs", "function", "rules", "into", "state", "flows",
-    "migrations", "any",
+    "migrations", "mark",
 ]  # fmt: skip
 
 
@@ -150,9 +150,22 @@ KINDS: dict[str, dict[str, Option]] = {
         "inputs": _INPUTS,
     },
     "goto": {"goto": Option("name", "Jump to the step with this id.")},
-    "break": {"break": Option("any", "Leave the innermost loop.")},
-    "continue": {"continue": Option("any", "End this pass of the innermost loop.")},
+    "break": {"break": Option("mark", "Leave the innermost loop.")},
+    "continue": {"continue": Option("mark", "End this pass of the innermost loop.")},
 }
+
+
+BARE = ("break", "continue", "end")
+"""The kinds that may be written as one word."""
+MISPLACED = {
+    **dict.fromkeys(("if", "when", "then", "else"), "To branch, use a `switch` and its `route`."),
+    **dict.fromkeys(("catch", "finally", "fallback"), "It is an option of a `try`, with no dash."),
+    **dict.fromkeys(("for", "foreach", "for_each"), "Use a `scatter` or a `loop`, with `over`."),
+    "while": "Use a `loop`, with `until`.",
+    "parallel": "To run branches at once, use a `split`.",
+    "name": "A step is named by its `id`.",
+}
+"""Advice for words that people bring from elsewhere, or put in the wrong place."""
 
 
 def options_of(kind: str) -> dict[str, Option]:

@@ -5,20 +5,28 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from anabranch.authoring.building import Building
 from anabranch.authoring.flow import Flow
+from anabranch.expressions.template import has_expression
 from anabranch.formats.documents import grammar
-from anabranch.formats.documents.explaining import explained
-from anabranch.formats.documents.names import Names
+from anabranch.formats.documents.explaining import Explainer
+from anabranch.formats.documents.names import CODE, Names
 from anabranch.formats.documents.options import Spot
 from anabranch.formats.documents.steps import StepReader
 from anabranch.formats.documents.text import documents_at, is_document, read, stem
-from anabranch.formats.documents.tree import Located
-from anabranch.model.errors import AnabranchError, Fault, FlowError, UsageError, nearest, suggest
+from anabranch.model.errors import (
+    AnabranchError,
+    Fault,
+    FlowError,
+    Shortlist,
+    UsageError,
+    nearest,
+    suggest,
+)
 from anabranch.runtime.code import Migration
 
 TRANSLATORS = [
@@ -77,7 +85,7 @@ class Loader:
         self._faults: list[Fault] = []
         self._files: dict[str, Flow[Any]] = {}
         self._buildings: list[tuple[Building, Spot, StepReader]] = []
-        self._advice: dict[tuple[str, str], str] = {}
+        self._valid: dict[tuple[_Document, str, str], Shortlist] = {}
 
     @_without_collecting()
     def load(self, path: str | os.PathLike[str]) -> Flow[Any]:
@@ -87,12 +95,13 @@ class Loader:
         except RecursionError:
             fault = Fault("", "its flows embed each other too deep.", file)
             raise FlowError(stem(file), [fault]) from None
+        explainer = Explainer(self._names)
         for building, top, reader in self._buildings:
             building.finish(os.path.abspath(file))
             within = "" if building.flow is flow else f"{building.flow.name} > "
             for place, message, *_ in building.faults:
                 step = building.sources.get(place, top)
-                message, spot = explained(message, step, reader.jumps, self._names)
+                message, spot = explainer.explain(message, step, reader.jumps)
                 self._faults.append(spot.fault(within + place, message))
         if self._faults:
             order = sorted(self._faults, key=lambda each: (each.file != file, each.line or 0))
@@ -113,13 +122,10 @@ class Loader:
             _Document(self, file, spot).build(partial(self._files.__setitem__, key))
         return self._files[key]
 
-    @cached_property
-    def _in_app(self) -> dict[str, Located]:
-        ours = (each for each in self._names.documents if isinstance(each, Located))
-        return {str(each.get("name") or stem(each.file)): each for each in ours if "steps" in each}
-
     def find(self, document: "_Document", spot: Spot, name: str, what: str, *kinds: Any) -> Any:
         try:
+            if Flow in kinds and kinds[1:] and (found := self._code(document, name, kinds[0])):
+                return found
             if Flow in kinds and (flow := self._flow(document, name)):
                 return flow
             if (found := self._names.get(name, *kinds)) is not None:
@@ -132,30 +138,47 @@ class Loader:
             self._report(spot, str(error))
         return None
 
+    def _code(self, document: "_Document", name: str, preferred: Any) -> Any:
+        """A flow is often called after a node that it uses, and must not take that node's place."""
+        is_sibling = name in self._names.flows and name not in document.written
+        if preferred is Flow and name not in document.enclosing and not is_sibling:
+            return None
+        if (function := self._names.get(name, *CODE)) is not None:
+            return function
+        flow = self._names.get(name, Flow)
+        return flow if flow and flow.definition.prepare else None
+
     def _flow(self, document: "_Document", name: str) -> Flow[Any] | None:
         if name in document.written:
             return document.flow(name)
         if is_document(name) and ":" not in name:
             file = os.path.normpath(os.path.join(os.path.dirname(document.file), name))
             return self._files.get(os.path.realpath(file)) or self._file(file, read(file))
-        if (tree := self._in_app.get(name)) is not None:
+        if (tree := self._names.flows.get(name)) is not None:
             return self._file(tree.file, tree)
         return None
 
     def _unknown(self, document: "_Document", name: str, what: str, kinds: Any) -> str:
-        if (what, name) not in self._advice:
+        prefix = name.partition(".")[0] * ("." in name)
+        if (key := (document, what, prefix)) not in self._valid:
             known = self._names.known(*kinds, near=name).items()
             wants_class = what in ("type", "strategy")
             valid = [key for key, each in known if isinstance(each, type) == wants_class]
-            valid += [*document.written, *self._in_app] if Flow in kinds else []
-            if what == "function" and re.search(r"[ <>=]|^state\.", name):
-                advice = f'An expression goes in braces: "{{{{ {name} }}}}".'
-            elif near := nearest(name, [*valid, *(grammar.KINDS if what == "node" else ())]):
-                advice = f"Did you mean {near!r}?"
-            else:
-                advice = f"If it is yours, give its file with --app. {suggest(name, valid)}"
-            self._advice[what, name] = advice.removesuffix(" There are none.")
-        return f"there is no {what} {name!r}. {self._advice[what, name]}"
+            valid += [*document.written, *self._names.flows] if Flow in kinds else []
+            self._valid[key] = Shortlist(valid)
+        valid = self._valid[key].near(name)
+        if has_expression(name):
+            advice = "It takes a name, and not an expression."
+            advice += " To choose in a run, list the flows and give `by`." * (what == "flow")
+        elif what == "function" and re.search(r"[ <>=]|^state\.|^(true|false)$", name):
+            advice = f'An expression goes in braces: "{{{{ {name} }}}}".'
+        elif what == "node" and name in grammar.MISPLACED:
+            advice = grammar.MISPLACED[name]
+        elif near := nearest(name, [*valid, *(grammar.KINDS if what == "node" else ())]):
+            advice = f"Did you mean {near!r}?"
+        else:
+            advice = f"If it is yours, give its file with --app. {suggest(name, valid)}"
+        return f"there is no {what} {name!r}. {advice.removesuffix(' There are none.')}"
 
 
 class _Document:
@@ -168,6 +191,8 @@ class _Document:
         self._options = self._reader.options.read(spot, grammar.FLOW)
         self._name = self._options.get("name") or stem(file)
         self.written = {self._name: spot}
+        self.enclosing = [self._name]
+        """The file's main flow, and those that the step being read is in."""
         self._flows: dict[str, Flow[Any]] = {}
         for name, inner in (self._options.get("flows") or {}).items():
             at = spot.under("flows").under(name)
@@ -187,7 +212,9 @@ class _Document:
         if name not in self._flows:
             own = ("anabranch", "name", "flows")
             known = {key: each for key, each in grammar.FLOW.items() if key not in own}
+            self.enclosing.append(name)
             self._build(name, self._reader.options.read(self.written[name], known), lambda _: None)
+            self.enclosing.pop()
         return self._flows[name]
 
     def _build(

@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
 from types import ModuleType
@@ -14,7 +14,8 @@ from anabranch.authoring import strategies
 from anabranch.authoring.flow import Flow
 from anabranch.authoring.nodes import Node
 from anabranch.authoring.signatures import BadSignature, describe, name_of
-from anabranch.formats.documents.text import documents_at, read
+from anabranch.formats.documents.text import documents_at, read, stem
+from anabranch.formats.documents.tree import Located
 from anabranch.model.errors import FlowError, UsageError
 from anabranch.runtime.code import Definition, Parameter, Strategy
 from anabranch.runtime.parameters import lazy_part
@@ -26,6 +27,9 @@ PLUGINS = "anabranch.plugins"
 STRATEGIES = {
     name: getattr(strategies, name.title()) for name in ("append", "partition", "map", "reduce")
 }
+
+CODE: Any = (Callable,)
+"""The kinds that nodes and functions are of."""
 
 Table = dict[str, list[Any]]
 
@@ -42,11 +46,8 @@ class Names:
         self.paths = [os.fspath(each) for each in app if isinstance(each, str | os.PathLike)]
         given = [each for each in app if not isinstance(each, str | os.PathLike)]
         found = [pair for each in given for pair in _offered(each)]
-        flows = [each.definition for _, each in found if isinstance(each, Flow)]
-        for flow in flows:
-            started = (one.definition for each in flow.family() for one in each.starts.values())
-            flows += [each for each in dict.fromkeys(started) if each not in flows]
-        inside = (pair for flow in flows for each in flow.family() for pair in _used(each))
+        flows = reached(each.definition for _, each in found if isinstance(each, Flow))
+        inside = (pair for flow in flows for pair in _used(flow))
         self._tables = [_table(found), _table(inside)]
 
     def get(self, name: str, *kinds: type) -> Any:
@@ -68,12 +69,14 @@ class Names:
                     found.setdefault(name, thing)
         return found
 
-    def steps(self) -> dict[str, Node[Any, ..., Any] | Flow[Any]]:
-        """Every node and flow, those of all plugins included."""
+    def steps(self, report: Callable[[str], object]) -> dict[str, Node[Any, ..., Any] | Flow[Any]]:
+        """Every node and flow, those of all plugins included. A broken one is only reported."""
         found = self.known(Node, Flow)
         for prefix in plugins():
-            with suppress(UsageError):  # it is reported to whoever names it
+            try:
                 found |= self.known(Node, Flow, near=f"{prefix}.")
+            except UsageError as error:
+                report(f"Left out: {error}")
         return found
 
     def _all(self, name: str) -> Iterator[Table]:
@@ -93,6 +96,23 @@ class Names:
                 with suppress(*[FlowError] * (file != path)):  # a folder holds other things too
                     trees.append(read(file))
         return trees
+
+    @cached_property
+    def flows(self) -> dict[str, Located]:
+        """Those of `documents` that are in our format, by name."""
+        ours = (each for each in self.documents if isinstance(each, Located))
+        return {str(each.get("name") or stem(each.file)): each for each in ours if "steps" in each}
+
+
+def reached(flows: Iterable[Definition]) -> list[Definition]:
+    """These, and all that they embed or hand off to, at any depth."""
+    seen = set(found := list(dict.fromkeys(flows)))
+    for flow in found:
+        for each in (*flow.flows.values(), *(one.definition for one in flow.starts.values())):
+            if each not in seen:
+                seen.add(each)
+                found.append(each)
+    return found
 
 
 def _is(thing: Any, kinds: tuple[type, ...]) -> bool:
@@ -147,7 +167,9 @@ def _used(flow: Definition) -> Iterator[tuple[str, Any]]:
             if callable(value):
                 yield from _spellings(value, f"{name}.{key}")
     if flow.prepare is not None:
-        yield f"{flow.model.name}.prepare", Node(flow.prepare.function, check=flow.prepare.check)
+        prepare: Any = Node(flow.prepare.function, check=flow.prepare.check)
+        for name, _ in _spellings(prepare.function, f"{flow.model.name}.prepare"):
+            yield name, prepare
     yield from flow.embeds.items()
 
 

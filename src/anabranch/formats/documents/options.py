@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from anabranch.expressions.template import has_expression
-from anabranch.formats.documents.grammar import MIGRATION, RETRY, Option
+from anabranch.formats.documents.grammar import MIGRATION, MISPLACED, RETRY, Option
 from anabranch.formats.documents.tree import Located, LocatedList, located, plain
 from anabranch.model.durations import parse_duration
 from anabranch.model.errors import Fault, suggest
@@ -51,9 +51,9 @@ class Options:
         found: dict[str, Any] = {}
         for key, value in spot.written.items():
             if key not in known:
-                self._report(
-                    spot.under(key), f"{key!r} does not belong here. {suggest(key, known)}"
-                )
+                advice = "steps" not in known and MISPLACED.get(key)
+                advice = advice or suggest(key, known)
+                self._report(spot.under(key), f"{key!r} does not belong here. {advice}")
             elif known[key].computed and isinstance(value, str) and has_expression(value):
                 found[key] = value
             elif value is None and known[key].form != "body":
@@ -91,8 +91,10 @@ class Options:
                 return {key: self._value(spot.under(key), names) for key in _mapping(value)}
             case "count" if type(value) is not int or value < 1:
                 raise _Wrong("a whole number from 1 up")
-            case "join" if value not in ("all", "first", "any") and type(value) is not int:
-                raise _Wrong("all, first, any or a number")
+            case "join" if type(value) is not int or value < 1:
+                raise _Wrong("all, first, any or a number from 1 up")
+            case "mark" if value is not True:
+                raise _Wrong("by itself", "It takes no condition: route a `switch` to it.")
             case "duration":
                 return _duration(value)
             case "flag" if type(value) is not bool:
@@ -108,7 +110,9 @@ class Options:
             case "retry":
                 return self._retry(spot)
             case "migrations":
-                if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+                if not isinstance(value, list) or not all(
+                    isinstance(each, dict) and each.get("name") for each in value
+                ):
                     raise _Wrong("a list of mappings, each with a `name`")
                 return [located(self.read(spot.at(each), MIGRATION), each) for each in value]
         return value

@@ -21,6 +21,7 @@ from anabranch.formats.documents.names import (
     STRATEGIES,
     arguments_of,
     plugin_names,
+    reached,
     saved_name,
     type_name,
 )
@@ -59,6 +60,10 @@ class _Writer:
         self._main, self._codec, self._flat = flow.definition, flow.codec, flat
         self._flows, self._plugged = [self._main], plugin_names()
         self._named: dict[tuple[str, str], Any] = {("flows", flow.name): self._main}
+        family = reached([self._main])
+        self._flow_names = {each.model.name for each in family}
+        embedded = (one for each in family for one in each.embeds.values())
+        self._written = {each.definition for each in embedded if is_document(each._origin)}
 
     def document(self) -> Tree:
         tree = {"anabranch": grammar.VERSION, "name": self._main.model.name}
@@ -79,8 +84,9 @@ class _Writer:
 
     def _include(self, flow: Definition) -> str:
         is_new = ("flows", flow.model.name) not in self._named
-        # One that takes parameters is a step of a library, like a node.
-        if is_new and flow.prepare is None and id(flow) not in self._plugged:
+        # One of Python's that takes parameters is a step of a library, like a node.
+        is_library = flow.prepare is not None and flow not in self._written
+        if is_new and not is_library and id(flow) not in self._plugged:
             self._flows.append(flow)
         return self._name("flows", flow.model.name, flow)
 
@@ -115,7 +121,8 @@ class _Writer:
         ]
         tree = _given(
             description=flow.description, state=state, types=list(map(type_name, flow.types)),
-            prepare=flow.prepare and f"{model.name}.prepare", migrations=migrations,
+            prepare=flow.prepare and self._function(flow.prepare.function, f"{model.name}.prepare"),
+            migrations=migrations,
             pre=model.pre and self._body(flow, model.pre),
         )  # fmt: skip
         body = self._body(flow, model.graph)
@@ -153,7 +160,7 @@ class _Writer:
             step |= _given(route=routes)
             if last.undo is not None:
                 step["undo"] = self._body(flow, last.undo)
-            yield step if self._flat else _shortened(step)
+            yield step if self._flat else _shortened(step, self._flow_names)
 
     def _routes(self, flow: Definition, placement: g.Placement, following: str) -> Tree:
         onward: Any = (g.DONE, *g.SCATTER_PORTS * isinstance(placement, g.Scatter))
@@ -235,6 +242,9 @@ class _Writer:
         body: Any
         if scatter.flow is None:
             body = self._code(flow, scatter.function)
+            enclosing = (self._main.model.name, flow.model.name.partition("/")[0])
+            if body in self._flow_names and body not in enclosing:
+                raise self._refuse(f"a flow and a function are called {body!r}. Rename one.")
             hint_of = _hints(flow.code[scatter.function or ""])
         else:
             inner = flow.flows[scatter.flow]
@@ -343,7 +353,7 @@ def _branches(placements: list[g.Placement], at: int) -> dict[str, list[g.Placem
     return None
 
 
-def _shortened(step: Tree) -> Any:
-    if list(step) == ["node"] and step["node"] not in ("break", "continue", "end"):
-        return step["node"]
+def _shortened(step: Tree, flows: set[str]) -> Any:
+    if list(step) == ["node"] and step["node"] not in grammar.BARE:
+        return step if step["node"] in flows or is_document(step["node"]) else step["node"]
     return next(iter(step)) if step in ({"break": True}, {"continue": True}) else step

@@ -56,7 +56,7 @@ _FORMS: dict[str, Schema] = {
     "needs": _mapping(_either(_NAME, _list(_NAME))),
     "flows": _either(_mapping(_ref("document")), _list(_ref("document"))),
     "migrations": _list(_ref("migration")),
-    "any": {},
+    "mark": {"enum": [True, None]},
 }
 _SCALARS = {bool: "boolean", int: "integer", float: "number", type(None): "null"}
 
@@ -90,6 +90,7 @@ def json_schema(steps: Mapping[str, Any]) -> Schema:
         "expression": {"type": "string", "pattern": r"\{\{"},
         "retry": _object(grammar.RETRY),
         "migration": _object(grammar.MIGRATION, "name"),
+        **{f"{name}-form": form for name, form in _FORMS.items() if "anyOf" in form},
         **kinds,
     }
     kinds["node"]["properties"]["node"]["examples"] = list(declared)
@@ -113,7 +114,10 @@ def _object(options: Mapping[str, Option], *required: str) -> Schema:
 
 
 def _option(option: Option) -> Schema:
-    form = {"enum": list(option.form)} if isinstance(option.form, tuple) else _FORMS[option.form]
+    if isinstance(option.form, tuple):
+        form: Schema = {"enum": list(option.form)}
+    elif "anyOf" in (form := _FORMS[option.form]):
+        form = _ref(f"{option.form}-form")
     if option.computed and option.form not in ("path", "function"):
         form = _either(form, _ref("expression"))
     return {"description": option.about, **({"allOf": [form]} if "$ref" in form else form)}

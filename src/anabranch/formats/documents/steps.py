@@ -10,7 +10,7 @@ from anabranch.authoring.flow import Flow
 from anabranch.authoring.ids import destination
 from anabranch.authoring.nodes import Node, node
 from anabranch.expressions.template import has_expression
-from anabranch.formats.documents.grammar import KINDS, WIRED, options_of
+from anabranch.formats.documents.grammar import BARE, KINDS, WIRED, options_of
 from anabranch.formats.documents.names import parameters_of, signature_of, takes_a_mapping
 from anabranch.formats.documents.options import Options, Spot
 from anabranch.formats.documents.tree import located, plain
@@ -24,7 +24,10 @@ _GATHERING = ("join", "on_error", "losers", "merge", "report")
 
 class Lookup(Protocol):
     def __call__(self, spot: Spot, name: str, what: str, *kinds: Any) -> Any:
-        """What a name stands for. None, and a fault, if it stands for nothing of these kinds."""
+        """What a name stands for. None, and a fault, if it stands for nothing of these kinds.
+
+        Of a flow and a function with one name, the kind that is given first is preferred.
+        """
 
 
 class StepReader:
@@ -79,7 +82,9 @@ class StepReader:
         id, following = options.pop("id", None), options.pop("next", None)
         undo = self.graph(spot.under("undo")) if options.pop("undo", None) is not None else None
         if kind == "node":
-            step = self._named(spot, options, routes)
+            is_spelt = isinstance(source.written, dict) and "node" in source.written
+            kinds = (Callable, Flow) if is_spelt else (Flow, Callable)
+            step = self._named(spot, options, routes, kinds)
         else:
             given = {key: each for key, each in options.items() if each is not None or key == kind}
             step = self._kind(kind, spot, given, routes)
@@ -92,8 +97,7 @@ class StepReader:
         """A step's kind, its long form, and what a short form has given its node."""
         written = spot.written
         if isinstance(written, str) and written:
-            bare = written in ("break", "continue", "end")
-            long = {written: None} if bare else {"node": written}
+            long = {written: None} if written in BARE else {"node": written}
             return next(iter(long)), spot._replace(written=long), None
         if not isinstance(written, dict) or not written:
             advice = "A step is the name of a node, or a mapping such as `log: hello`."
@@ -159,9 +163,9 @@ class StepReader:
             return _missing(name).function
         return found.function if isinstance(found, Node) else found
 
-    def _named(self, spot: Spot, options: dict[str, Any], routes: Any) -> Step[Any]:
+    def _named(self, spot: Spot, options: dict[str, Any], routes: Any, kinds: Any) -> Step[Any]:
         name, short = options["node"], options.get("value")
-        found = self._find(spot, name, "node", Callable, Flow)
+        found = self._find(spot, name, "node", *kinds)
         parameters = dict(options.get("with") or {})
         if options.get("into") is not None:
             parameters["into"] = options["into"]
@@ -213,11 +217,15 @@ class StepReader:
         inner = spot.under("scatter")
         if not isinstance(inner.written, str):
             body = self.graph(inner)
-        elif (body := self._find(inner, inner.written, "function", Callable, Flow)) is None:
+        elif (body := self._find(inner, inner.written, "function", Flow, Callable)) is None:
             body = _missing(inner.written)
         elif isinstance(body, Node):
             body = _fresh(body, inner.written)
-        if "over" not in spot.written:
+            if meant := given.get("with", {}).keys() & parameters_of(body):
+                advice = f"Write `scatter: [{{{inner.written}: {{{min(meant)}: ...}}}}]`."
+                self._report(inner, f"`with` goes to each item's state, not to a node. {advice}")
+                body = _missing(inner.written)
+        if spot.written.get("over") is None:
             self._report(spot, "a scatter needs `over`, the path of a list.")
         if isinstance(given.get("into"), dict):
             given["into"] = self._strategy(spot.under("into"))

@@ -1,5 +1,6 @@
 """YAML, read as version 1.2 reads it: `no`, `on` and `12:30` are text."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -43,7 +44,9 @@ def parse_yaml(text: str, file: str) -> Any:
             raise too_deep(error.problem_mark.line + 1 if error.problem_mark else None) from None
         marks = [mark.line for mark in (error.context_mark, error.problem_mark) if mark]
         lines = text.split("\n")
-        near = [lines[at] for at in marks if at < len(lines)]
+        near = [line for at in marks for line in lines[at : at + 1]]
+        # A key with no ordinary space after its colon shows only on the next line.
+        near += [line for line in lines[: marks[-1]][-1:] if ":\xa0" in line]
         began = f" ({error.context}, from line {marks[0] + 1})" if len(set(marks)) > 1 else ""
         message = f"it is not valid YAML: {error.problem}{began}. {_advice(near)}"
         raise Unreadable(message.strip(), min(marks[-1] + 1, len(lines))) from None
@@ -61,6 +64,10 @@ def _advice(lines: list[str]) -> str:
         return "Indent with spaces, and not with tabs."
     if any(re.match(r"[ -]*\xa0", line) for line in lines):
         return "A line is indented with no-break spaces. Type ordinary ones."
+    if any("\xa0" in line for line in lines):
+        return "A line holds a no-break space. Type an ordinary one."
+    if any(line.startswith("```") for line in lines):
+        return "Remove the lines of ``` around it."
     if any(re.search(r"[\u201c\u201d]", line) for line in lines):
         return 'Type straight quotes, ", and not curly ones.'
     if any(re.match(r"[^\"']*\{\{", line) for line in lines):
@@ -162,7 +169,9 @@ def _scalar(text: str) -> Any:
     if text in _WORDS:
         return _WORDS[text]
     if _NUMBER.fullmatch(text):
-        return int(text) if text.lstrip("+-").isdecimal() else float(text)
+        if text.lstrip("+-").isdecimal():
+            return int(text)
+        return text if math.isinf(float(text)) else float(text)  # a hash, such as 12e45678
     return text
 
 
@@ -175,7 +184,7 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
         # The library quotes what YAML 1.1 would misread. These are what only 1.2 would.
-        quoted = _scalar(data) is not data or "{{" in data or not data.isprintable()
+        quoted = data in _WORDS or _NUMBER.fullmatch(data) or "{{" in data or not data.isprintable()
         return self.represent_scalar(_TEXT, data, style='"' if quoted else None)
 
     def represent_dict(self, data: Any) -> yaml.MappingNode:
