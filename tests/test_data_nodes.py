@@ -323,3 +323,21 @@ async def test_a_write_that_was_killed_leaves_the_old_file_and_is_done_again(sto
     async with Engine(store) as engine:
         await engine.run(WRITER, {}, id="r")
     assert (Path("a").read_text(), os.listdir()) == ("new", ["a"])
+
+
+@pytest.mark.parametrize("answer", ["no", "No ", "FALSE"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        switch.with_(cases={"yes": "{{ state.answers[0] }}"}).route({"yes": [], "default": []}),
+        filter_.with_(over="answers", where="{{ item }}"),
+    ],
+)
+def test_a_text_that_says_no_is_not_taken_for_a_yes(step, answer):
+    flow = Flow("f", dict, Try(step, fallback={"why": "{{ error.message }}"}))
+    with Engine(None) as engine:
+        assert (
+            f"gives the text {answer!r}"
+            in engine.sync.run(flow, {"answers": [answer]}).state["why"]
+        )
+        assert engine.sync.run(flow, {"answers": ["nope"]}).state == {"answers": ["nope"]}

@@ -76,6 +76,8 @@ WRONG = [
     ("steps:\n- over: xs\n  loop:\n  - log: '{{ item }}' #", "*`item: NAME`, and read state.NAME."),
     ("```yaml #\nsteps: mark\n```", "*Remove the lines of ```*"),
     ("name:\xa0x\nsteps: mark #", "*no-break space*"),
+    ("steps:\n- sort: xs\n  by: '{{ item.n }}' #", "*parameters go under `with`*"),
+    ("name: compose-loop\nsteps:\n- node: compose #", "*give its file with --app*"),
     ("steps:\n- 3 #", "3 is no step*"),
     ("steps:\n- put: {a: 1}\n  id: x\n  id: y #", "the key 'id' is on line 3 as well*"),
     ("steps:\n- put:\n    a: {{ state.n }} #", "*needs quotes*"),

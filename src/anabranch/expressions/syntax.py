@@ -28,6 +28,33 @@ _NAMING = {
 Path = tuple[str, ...]
 
 
+class _Parser(Parser):
+    """Powers bind as in Python. Jinja has -2 ** 2 come to 4, and 2 ** 3 ** 2 to 64."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__(SANDBOX, source, state="variable")
+        self._signs: dict[int, nodes.Expr] = {}
+        """Those that were just read, outside any brackets."""
+
+    def parse_unary(self, with_filter: bool = True) -> nodes.Expr:
+        is_signed = self.stream.current.type in ("sub", "add")
+        node = super().parse_unary(with_filter)
+        if is_signed:
+            self._signs[id(node)] = node
+        return node
+
+    def parse_pow(self) -> nodes.Expr:
+        around, self._signs = self._signs, {}
+        node = self.parse_unary()
+        signs, self._signs = self._signs, around
+        return self._raised(node, signs) if self.stream.skip_if("pow") else node
+
+    def _raised(self, base: nodes.Expr, signs: dict[int, nodes.Expr]) -> nodes.Expr:
+        if isinstance(base, nodes.UnaryExpr) and id(base) in signs:
+            return type(base)(self._raised(base.node, signs))
+        return nodes.Pow(base, self.parse_pow())
+
+
 class Syntax:
     """`names` are the top-level names that it uses, and `reads` the paths that must exist."""
 
@@ -37,7 +64,7 @@ class Syntax:
         self.reads: list[Path] = []
         self._tested: list[Path] = []
         try:
-            parser = Parser(SANDBOX, source, state="variable")
+            parser = _Parser(source)
             self.tree = parser.parse_expression()
             if not parser.stream.eos:
                 parser.fail(f"unexpected {parser.stream.current.value!r}")
@@ -165,4 +192,4 @@ def _explain(source: str, error: TemplateSyntaxError) -> str:
     for theirs, ours in (("&&", "and"), ("||", "or"), ("===", "=="), ("?", "a if b else c")):
         if theirs in source:
             return f"{message}. Instead of {theirs!r}, write {ours!r}."
-    return f"{message}."
+    return f"{message}." + " Instead of '!', write 'not'." * ("char '!'" in message)

@@ -57,6 +57,8 @@ class Missing(Exception):
         advice = suggest(key, names) if names else ""
         if isinstance(holder, dict) and not names:
             advice = "It is empty."
+        elif isinstance(holder, Sequence) and key in ("length", "size", "count"):
+            advice = "Write 'value | length'."
         return f"there is no {key!r} in {kind(holder)}. {advice}".strip()
 
 

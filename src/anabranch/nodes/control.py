@@ -11,7 +11,7 @@ from anabranch.expressions.template import Template
 from anabranch.expressions.values import to_text
 from anabranch.runtime.context import Context
 from anabranch.runtime.failure import Failure
-from anabranch.runtime.parameters import Expression, StatePath
+from anabranch.runtime.parameters import Expression, StatePath, holds
 from anabranch.state.secret import mask
 
 DEFAULT = "default"
@@ -76,7 +76,8 @@ async def switch(
     cases: Annotated[Expression[dict[str, Any]], "A condition for each port, tried in order."],
 ) -> str:
     """Leave by the port of the first case that holds, or by `default`."""
-    return next((port for port, holds in cases.source.items() if cases.within(holds)()), DEFAULT)
+    ports = (port for port, case in cases.source.items() if holds(cases.within(case)()))
+    return next(ports, DEFAULT)
 
 
 @node

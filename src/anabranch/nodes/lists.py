@@ -10,7 +10,7 @@ from anabranch.expressions.template import ExpressionError, has_expression
 from anabranch.expressions.values import check_order, fresh, identity, kind
 from anabranch.model.errors import Refusal, ValueRefused
 from anabranch.nodes.control import condition_faults
-from anabranch.runtime.parameters import PerItem, StatePath
+from anabranch.runtime.parameters import PerItem, StatePath, holds
 
 T = TypeVar("T")
 Over = Annotated[StatePath, "Where the list is."]
@@ -85,8 +85,8 @@ async def filter_(
 ) -> None:
     """Keep the items that meet a condition."""
     items = over.read_list()
-    holds = await _keys(items, where)
-    _put(over, into, [item for item, kept in zip(items, holds, strict=True) if kept])
+    meets = map(holds, await _keys(items, where))
+    _put(over, into, [item for item, kept in zip(items, meets, strict=True) if kept])
 
 
 @node(check=_check)

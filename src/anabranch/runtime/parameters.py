@@ -242,6 +242,16 @@ def asking(expression: str) -> Code:
     return Code(ask, is_async=False, takes_context=True)
 
 
+def holds(value: Any) -> bool:
+    """Of a condition's value. Someone who answers "no" must not be taken to agree."""
+    if isinstance(value, str) and value.strip().lower() in ("no", "false"):
+        raise Refusal(
+            f"the condition gives the text {value!r}, and any text would hold. "
+            "Compare it, as in {{ state.answer == 'yes' }}."
+        )
+    return bool(value)
+
+
 def setting(strand: Strand, value: Any, hint: Any, name: str = "setting") -> Any:
     """A setting of the strand's step, which may be an expression."""
     if not isinstance(value, str):

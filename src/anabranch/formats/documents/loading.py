@@ -85,7 +85,7 @@ class Loader:
         self._faults: list[Fault] = []
         self._files: dict[str, Flow[Any]] = {}
         self._buildings: list[tuple[Building, Spot, StepReader]] = []
-        self._valid: dict[tuple[_Document, str, str], Shortlist] = {}
+        self._valid: dict[tuple[Any, ...], Shortlist] = {}
 
     @_without_collecting()
     def load(self, path: str | os.PathLike[str]) -> Flow[Any]:
@@ -160,11 +160,11 @@ class Loader:
 
     def _unknown(self, document: "_Document", name: str, what: str, kinds: Any) -> str:
         prefix = name.partition(".")[0] * ("." in name)
-        if (key := (document, what, prefix)) not in self._valid:
+        if (key := (document, what, kinds, prefix)) not in self._valid:
             known = self._names.known(*kinds, near=name).items()
             wants_class = what in ("type", "strategy")
             valid = [key for key, each in known if isinstance(each, type) == wants_class]
-            valid += [*document.written, *self._names.flows] if Flow in kinds else []
+            valid += [*document.written, *self._names.flows] if kinds[0] is Flow else []
             self._valid[key] = Shortlist(valid)
         valid = self._valid[key].near(name)
         if has_expression(name):

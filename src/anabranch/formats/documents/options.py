@@ -8,7 +8,7 @@ from anabranch.expressions.template import has_expression
 from anabranch.formats.documents.grammar import MIGRATION, MISPLACED, RETRY, Option
 from anabranch.formats.documents.tree import Located, LocatedList, located, plain
 from anabranch.model.durations import parse_duration
-from anabranch.model.errors import Fault, suggest
+from anabranch.model.errors import Fault, nearest, suggest
 from anabranch.model.retry import Retry
 
 
@@ -51,8 +51,7 @@ class Options:
         found: dict[str, Any] = {}
         for key, value in spot.written.items():
             if key not in known:
-                advice = "steps" not in known and MISPLACED.get(key)
-                advice = advice or suggest(key, known)
+                advice = _advice(key, known)
                 self._report(spot.under(key), f"{key!r} does not belong here. {advice}")
             elif known[key].computed and isinstance(value, str) and has_expression(value):
                 found[key] = value
@@ -124,6 +123,14 @@ class Options:
             raise _Wrong("a number of tries, or a mapping such as {tries: 3, delay: 1s}")
         given = self.read(spot, RETRY)
         return Retry(**{key: value for key, value in given.items() if value is not None})
+
+
+def _advice(key: str, known: Mapping[str, Option]) -> str:
+    if key in MISPLACED and "steps" not in known:
+        return MISPLACED[key]
+    if "node" in known and not nearest(key, known, cutoff=0.75):
+        return "A node's parameters go under `with`, and the next step starts with a dash."
+    return suggest(key, known)
 
 
 def _name(value: Any) -> str:
