@@ -1,4 +1,4 @@
-"""Durable fan-outs against bare aiohttp scripts, on a loopback server in a process of its own.
+"""Durable fan-outs against a bare aiohttp script, on a loopback server in a process of its own.
 
 Usage: webhooks.py [NAME...]
 
@@ -43,20 +43,8 @@ def serve(listener: socket.socket) -> None:
     web.run_app(app, sock=listener, print=None, access_log=None, backlog=1024)
 
 
-async def tasks(urls: list[str], folder: str) -> list[Any]:
-    """The usual script: a task for each call, and a semaphore."""
-    slots = asyncio.Semaphore(AT_ONCE)
-
-    async def call(session: aiohttp.ClientSession, url: str) -> Any:
-        async with slots, session.post(url, json=DATA) as response:
-            return await response.json()
-
-    async with aiohttp.ClientSession() as session:
-        return await asyncio.gather(*(call(session, url) for url in urls))
-
-
-async def workers(urls: list[str], folder: str) -> list[Any]:
-    """The leanest script: a few workers that pull."""
+async def bare(urls: list[str], folder: str) -> list[Any]:
+    """Workers that pull, which is faster and smaller than a task for each call."""
     replies: list[Any] = [None] * len(urls)
     calls = enumerate(urls)
 
@@ -78,7 +66,7 @@ async def durable(urls: list[str], folder: str) -> list[Any]:
     return [each["data"] for each in run.state["got"]["results"]]
 
 
-SIDES = (tasks, workers, durable)
+SIDES = (bare, durable)
 
 
 class Taken(NamedTuple):
@@ -127,10 +115,7 @@ def race(base: str, calls: int, ms: int, limit: float) -> Iterator[Figure]:
         title = f"{calls:,} calls of {ms} ms, {AT_ONCE} at once: {side.__name__} (s)"
         yield Figure(title, times[side])
         yield Figure("  CPU (µs a call)", median(each.cpu for each in taken) / calls * 1e6)
-    for side in (tasks, workers):
-        yield Figure(
-            f"  its time over that of {side.__name__}", times[durable] / times[side], limit
-        )
+    yield Figure("  the ratio of the times", times[durable] / times[bare], limit)
 
 
 def memory(base: str) -> Iterator[Figure]:
@@ -156,7 +141,7 @@ def main(names: list[str]) -> bool:
         server = _spawn.Process(target=serve, args=(listener,), daemon=True)
         server.start()
         try:
-            fresh(workers, base, 100, 0)  # by then the server is up
+            fresh(bare, base, 100, 0)  # by then the server is up
             for name in names or COSTS:
                 for title, value, limit in COSTS[name](base):
                     met &= (within := limit is None or value <= limit)

@@ -32,7 +32,14 @@ from webhooks import (  # noqa: F401
 
 from anabranch import Blob, Engine, Flow, FlowError, Retry, Secret, node
 from anabranch.nodes import http
-from anabranch.nodes.web import client, guards
+from anabranch.nodes.web import guards, pool
+
+
+@pytest.fixture(autouse=True, params=["at once", "by the session"])
+def way(request, monkeypatch):
+    """The two ways of sending, which must agree."""
+    if request.param == "by the session":
+        monkeypatch.setattr(pool, "_SMALL", -1)
 
 
 @pytest.fixture
@@ -196,6 +203,58 @@ async def cut_short(request):
     return response
 
 
+def raw(*parts, close=False):
+    async def answer(request):
+        for part in parts:
+            request.transport.write(part)
+            await asyncio.sleep(0)
+        if close:
+            request.transport.close()
+        await asyncio.Event().wait()
+
+    return answer
+
+
+OK = b"HTTP/1.1 200 OK\r\n"
+
+
+@pytest.mark.parametrize(
+    ("answer", "got"),
+    [
+        (raw(b"HTTP/1.1 103 Hints\r\n\r\n", OK + b"Content-Length: 1\r\n\r\na"), "a"),
+        (raw(OK + b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n", b"0\r\n\r\n"), "a"),
+        (raw(b"HTTP/1.0 200 OK\r\n\r\na", b"b", close=True), "ab"),
+        (raw(b"HTTP/1.1 204 No Content\r\n\r\n"), None),
+        (raw(b"SSH-2.0\r\n\r\n"), "NoReply"),
+        (raw(OK + b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\nx\r\n"), "NoReply"),
+        (raw(OK + b"Content-Encoding: gzip\r\nContent-Length: 4\r\n\r\nabcd"), "NoReply"),
+    ],
+    ids=["interim", "chunks", "until closed", "no content", "no HTTP", "bad chunk", "bad gzip"],
+)
+async def test_framing(call, server, answer, got):
+    result = await call(server.on("/a", answer))
+    assert (result["got"] if isinstance(result, dict) else result.type) == got
+
+
+async def test_no_reply_is_left_on_a_connection_for_the_next_request(call, server):
+    large = server.on("/large", reply(text="x" * 3_000_000))
+    assert (await call(large, method="HEAD"))["got"] is None
+    assert (await call(server.url + "?1"))["got"] == {"path": "/"}
+    assert (await call(large, max_size=1)).type == "BadReply"
+    assert (await call(server.url + "/2"))["got"] == {"path": "/2"}
+    assert (await call(server.on("/slow", server.hold), timeout=0.1)).type == "TimeoutError"
+    server.release()
+    assert (await call(server.url + "/3", method="POST"))["got"] == {"path": "/3"}
+    assert server.seen[-1].headers["Content-Length"] == "0"
+    assert len((await call(large))["got"]) == 3_000_000
+
+
+@pytest.mark.parametrize("given", [b"attachment; filename=a b;;", b'inline; filename="\xe9"'])
+async def test_a_download_with_an_odd_name(call, server, given):
+    answer = raw(OK + b"Content-Disposition: " + given + b"\r\nContent-Length: 1\r\n\r\na")
+    assert (await call(server.on("/a", answer), read="blob"))["got"].content == b"a"
+
+
 def closed_port():
     """Bound, so that nothing else can take it, and not listening."""
     held = socket.socket()
@@ -249,8 +308,8 @@ async def test_connections_are_reused_and_cookies_are_not(call, server):
 
 
 async def test_idle_connections_are_kept_to_a_few_origins(call, server, other, monkeypatch):
-    monkeypatch.setattr(client, "_KEPT_ORIGINS", 1)
-    monkeypatch.setattr(client, "_KEEP_ALIVE", 3600)
+    monkeypatch.setattr(pool, "_KEPT_ORIGINS", 1)
+    monkeypatch.setattr(pool, "_KEEP_ALIVE", 3600)
     for each in (server, other, server, other):
         await call(each.url)
     assert [len({seen.peer for seen in each.seen}) for each in (server, other)] == [1, 2]

@@ -1,1 +1,1 @@
-"""HTTP requests and parallel webhooks. Only `client` imports aiohttp, and is imported on use."""
+"""HTTP requests and parallel webhooks. `client` and `pool` need aiohttp, and load on use."""

@@ -1,25 +1,25 @@
-"""Sending a request with aiohttp: connections, proxies, redirects and limits."""
+"""Seeing a request through: guards, proxies, redirects, limits, and how it has failed."""
 
 import asyncio
 import os
 import socket
-import ssl
 import tempfile
 import urllib.request
 from contextlib import suppress
-from functools import cached_property, lru_cache, partial
-from time import monotonic
-from typing import Any, Self
+from email.message import Message
+from functools import lru_cache, partial
+from typing import Self
 from urllib.parse import unquote, urljoin
 
 import aiohttp
-from aiohttp.abc import AbstractStreamWriter, ResolveResult
-from yarl import URL
+from aiohttp.abc import ResolveResult
+from aiohttp.http import HttpProcessingError
 
 from anabranch.nodes.web import errors, guards
-from anabranch.nodes.web.bodies import Body, read_text, reading_for
+from anabranch.nodes.web.bodies import read_text, reading_for
 from anabranch.nodes.web.errors import BadReply, HttpError, NoReply, RequestRefused, Unreachable
 from anabranch.nodes.web.headers import Headers, add, basic
+from anabranch.nodes.web.pool import Pool, Response
 from anabranch.nodes.web.request import Reply, Request
 from anabranch.nodes.web.urls import Origin, Url, parse
 from anabranch.state.blob import PART, Blob
@@ -28,11 +28,9 @@ from anabranch.state.secret import mask
 _MOVED = (301, 302, 303, 307, 308)
 _HARMLESS = ("accept", "accept-language", "content-type", "idempotency-key", "range", "user-agent")
 """The headers that follow a redirect to another origin. Any other may be a credential."""
-_KEEP_ALIVE = 4.0
-"""Many servers close an idle connection after 5 s, and a request that meets that is lost."""
-_KEPT_ORIGINS = 64
 _QUOTED = 200
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.InvalidURL)
+_LOST = (aiohttp.ClientError, HttpProcessingError)
 
 
 class Client:
@@ -45,27 +43,13 @@ class Client:
     async def __aenter__(self) -> Self:
         # Two pools, so that no request gets past the guard on a connection that another opened.
         self._resolver = _Guard()
-        self._open, self._guarded = _session(None), _session(self._resolver)
+        self._open, self._guarded = Pool(None), Pool(self._resolver)
         self._proxy_for = lru_cache(1024)(partial(_proxy_for, urllib.request.getproxies()))
-        self._kept: dict[Origin, float] = {}
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._open.close()
         await self._guarded.close()
-
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        context = ssl.create_default_context()  # which reads SSL_CERT_FILE and SSL_CERT_DIR
-        for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
-            if path := os.environ.get(name):
-                try:
-                    context.load_verify_locations(
-                        *((None, path) if os.path.isdir(path) else (path,))
-                    )
-                except OSError as error:
-                    raise RequestRefused(f"cannot read {name}, {path}: {error}") from None
-        return context
 
     async def send(self, request: Request) -> Reply:
         trip = _Trip(request)
@@ -89,13 +73,13 @@ class Client:
             problem = Unreachable(f"{request} could not connect: {_reason(error)}.")
             if trip.hops:
                 problem = NoReply(f"{request} was redirected, and then: {_reason(error)}.")
-        except aiohttp.ClientError as error:
+        except _LOST as error:
             problem = NoReply(f"{request} got no whole reply: {_reason(error)}.")
         # Out here it chains nothing. The errors of aiohttp spell out the URL, secrets and all.
         raise problem
 
-    async def _ask(self, trip: "_Trip") -> aiohttp.ClientResponse:
-        request, origin, session = trip.request, trip.url.origin, self._open
+    async def _ask(self, trip: "_Trip") -> Response:
+        request, origin, pool = trip.request, trip.url.origin, self._open
         proxy = self._proxy_for(origin)
         spelt = request.spelt and origin == request.url.origin
         if not (spelt or trip.hops) and trip.has_credentials():
@@ -108,44 +92,11 @@ class Client:
             if not guards.is_listed(origin, request.hosts, exactly=True):
                 guards.refuse_link_local((origin.host,))
                 if proxy is None:
-                    session = self._guarded
+                    pool = self._guarded
                 else:
                     with suppress(OSError):  # it may be that only the proxy knows the name
                         await self._resolver.resolve(origin.host, origin.port, socket.AF_UNSPEC)
-        headers = list(trip.headers.values())
-        if not self._keeps(origin):
-            headers.append(("Connection", "close"))
-        return await session.request(
-            trip.method,
-            URL(origin.text + trip.url.rest, encoded=True),
-            headers=headers,
-            data=trip.body and _payload(trip.body),
-            proxy=proxy,
-            ssl=self._tls if origin.scheme == "https" else True,
-            allow_redirects=False,
-        )
-
-    def _keeps(self, origin: Origin) -> bool:
-        """An idle connection to each of thousands of hosts would use up the process's files."""
-        now, kept = monotonic(), self._kept
-        if kept.pop(origin, None) is None and len(kept) >= _KEPT_ORIGINS:
-            if kept[oldest := next(iter(kept))] > now - _KEEP_ALIVE:
-                return False
-            del kept[oldest]
-        kept[origin] = now
-        return True
-
-
-def _session(resolver: "_Guard | None") -> aiohttp.ClientSession:
-    session = aiohttp.ClientSession(
-        # With no limit, since a call that queued here would spend its timeout waiting.
-        connector=aiohttp.TCPConnector(limit=0, resolver=resolver, keepalive_timeout=_KEEP_ALIVE),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(),
-    )
-    # Or it would send a GET, PUT or DELETE again when the reply is lost, even for a `once` node.
-    session._retry_connection = False
-    return session
+        return await pool.exchange(trip.method, trip.url, trip.headers, trip.body, proxy)
 
 
 def _proxy_for(proxies: dict[str, str], origin: Origin) -> str | None:
@@ -191,7 +142,7 @@ class _Trip:
             self.url.rest, self.url.login, request.headers, self.body
         )
 
-    def follows(self, response: aiohttp.ClientResponse) -> bool:
+    def follows(self, response: Response) -> bool:
         request, status = self.request, response.status
         if status not in _MOVED or not request.redirects or "Location" not in response.headers:
             return False
@@ -216,45 +167,8 @@ def _moved(url: Url, location: str) -> Url:
         raise RequestRefused("its Location is no http or https URL.") from None
 
 
-class _BlobPayload(aiohttp.Payload):
-    """It knows its size: many servers refuse an upload in chunks."""
-
-    _autoclose = True
-
-    def __init__(self, blob: Blob) -> None:
-        super().__init__(blob, content_type=blob.media_type)
-        self._size = blob.size
-
-    async def write(self, writer: AbstractStreamWriter) -> None:
-        for chunk in self._value.chunks():
-            await writer.write(chunk)
-
-    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return str(self._value.content, encoding, errors)
-
-
-def _payload(body: Body) -> Any:
-    if not isinstance(content := body.content, list):
-        return content if isinstance(content, bytes) else _BlobPayload(content)
-    form = aiohttp.MultipartWriter("form-data")
-    for name, value in content:
-        names = {"name": name}
-        if isinstance(value, Blob):
-            add({}, "Content-Type", value.media_type)
-            names["filename"] = value.name or name
-        part = _BlobPayload(value) if isinstance(value, Blob) else aiohttp.StringPayload(value)
-        spelt = (f'{key}="{text.translate(_IN_QUOTES)}"' for key, text in names.items())
-        part.headers["Content-Disposition"] = f"form-data; {'; '.join(spelt)}"
-        form.append_payload(part)
-    return form
-
-
-_IN_QUOTES = {code: f"%{code:02X}" for code in (*range(32), *b'"\\\x7f')}
-"""As browsers do. aiohttp would also escape spaces and accents, which servers do not undo."""
-
-
-async def _read(request: Request, response: aiohttp.ClientResponse) -> Reply:
-    status, headers, stream = response.status, response.headers, response.content
+async def _read(request: Request, response: Response) -> Reply:
+    status, headers, stream, _ = response
     if not (200 <= status < 300 or status in request.tolerate):
         raise await _failure(request, response)
     reading = request.reading
@@ -271,10 +185,12 @@ async def _read(request: Request, response: aiohttp.ClientResponse) -> Reply:
     return Reply(status, headers, b"".join(chunks))
 
 
-async def _download(request: Request, response: aiohttp.ClientResponse) -> Blob:
-    given = response.content_disposition
-    name = (given and given.filename) or unquote(request.url.shown.partition("?")[0])
-    name = mask(name.replace("\\", "/").rpartition("/")[2])
+async def _download(request: Request, response: Response) -> Blob:
+    about = Message()
+    about["Content-Disposition"] = response.headers.get("Content-Disposition", "")
+    name = about.get_filename() or unquote(request.url.shown.partition("?")[0])
+    name = mask(name).replace("\\", "/").rpartition("/")[2]
+    media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower() or None
     with tempfile.SpooledTemporaryFile(PART) as file:
         while chunk := await response.content.readany():
             if file.tell() + len(chunk) > request.max_size:
@@ -283,7 +199,7 @@ async def _download(request: Request, response: aiohttp.ClientResponse) -> Blob:
         file.seek(0)
         chunks = iter(partial(file.read, PART), b"")
         return await asyncio.to_thread(
-            Blob.from_chunks, chunks, name if name.strip(".") else "", response.content_type
+            Blob.from_chunks, chunks, name if name.strip(".") else "", media_type
         )
 
 
@@ -291,9 +207,9 @@ def _too_large(request: Request) -> BadReply:
     return BadReply(f"{request} got a reply of over {request.max_size:,} bytes. Raise `max_size`.")
 
 
-async def _failure(request: Request, response: aiohttp.ClientResponse) -> HttpError:
+async def _failure(request: Request, response: Response) -> HttpError:
     headers, content = response.headers, b""
-    with suppress(aiohttp.ClientError):
+    with suppress(*_LOST):
         while len(content) < 20 * _QUOTED and (chunk := await response.content.read(20 * _QUOTED)):
             content += chunk
     said = " ".join(mask(read_text(content, headers.get("Content-Type", ""))).split())
@@ -302,7 +218,7 @@ async def _failure(request: Request, response: aiohttp.ClientResponse) -> HttpEr
     return HttpError(f"{request} got the status {response.status}{quoted}", response.status, pause)
 
 
-def _reason(error: aiohttp.ClientError) -> str:
+def _reason(error: Exception) -> str:
     cause = getattr(error, "os_error", error)
     match error:
         case aiohttp.ClientConnectorCertificateError():
@@ -320,7 +236,7 @@ def _reason(error: aiohttp.ClientError) -> str:
             return "its host or proxy is not spelt as an address should be"
         case aiohttp.ClientPayloadError():
             return "its body is cut short or damaged"
-        case aiohttp.ClientResponseError():
+        case aiohttp.ClientResponseError() | HttpProcessingError():
             return "what came is not HTTP"
     number = getattr(cause, "errno", None)
     return os.strerror(number).lower() if number else "the connection was closed"

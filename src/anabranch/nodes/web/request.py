@@ -66,8 +66,8 @@ def client() -> "AbstractAsyncContextManager[Client]":
 
 
 def method_of(name: str) -> str:
-    if not TOKEN.fullmatch(name):
-        raise RequestRefused(f"{name!r:.40} is no HTTP method.")
+    if not TOKEN.fullmatch(name) or name.upper() == "CONNECT":
+        raise RequestRefused(f"{name!r:.40} is no HTTP method for a URL.")
     return name.upper()
 
 
