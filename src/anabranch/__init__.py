@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from anabranch.authoring.base import Body, Step
 from anabranch.authoring.flow import Flow
 from anabranch.authoring.nodes import Node, node
+from anabranch.authoring.sources import Source, source
 from anabranch.authoring.steps import (
     Break,
     Continue,
@@ -25,12 +26,14 @@ from anabranch.engine.engine import Engine
 from anabranch.engine.handle import Handle
 from anabranch.engine.run import Run, RunError
 from anabranch.model.errors import AnabranchError, FlowError, Refusal, StoreError, UsageError
+from anabranch.model.pace import Adaptive, Batch, Rate
 from anabranch.model.retry import Retry
-from anabranch.runtime.code import Migration, Result, Strategy
+from anabranch.runtime.code import Migration
 from anabranch.runtime.context import Context
 from anabranch.runtime.events import Event
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.parameters import Expression, PerItem, StatePath
+from anabranch.runtime.strategy import Result, Results, Sink, Strategy, Writer
 from anabranch.state.blob import Blob
 from anabranch.state.custom import TypeCodec
 from anabranch.state.secret import Secret
@@ -48,8 +51,10 @@ else:
 
 
 __all__ = [
+    "Adaptive",
     "AnabranchError",
     "Append",
+    "Batch",
     "Blob",
     "Body",
     "Break",
@@ -72,15 +77,19 @@ __all__ = [
     "Node",
     "Partition",
     "PerItem",
+    "Rate",
     "Reduce",
     "Refusal",
     "Result",
+    "Results",
     "Retry",
     "Run",
     "RunError",
     "Scatter",
     "Secret",
+    "Sink",
     "Sleep",
+    "Source",
     "Split",
     "StatePath",
     "Step",
@@ -90,7 +99,9 @@ __all__ = [
     "TypeCodec",
     "UsageError",
     "Wait",
+    "Writer",
     "load",
     "node",
     "save",
+    "source",
 ]

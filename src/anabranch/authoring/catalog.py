@@ -5,7 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from anabranch.authoring.nodes import Node
-from anabranch.authoring.signatures import BadSignature, describe, describe_node, describe_rule
+from anabranch.authoring.signatures import (
+    BadSignature,
+    describe,
+    describe_node,
+    describe_rule,
+    describe_source,
+)
+from anabranch.authoring.sources import Source
 from anabranch.runtime.code import Code
 from anabranch.runtime.parameters import asking
 
@@ -42,6 +49,14 @@ class Catalog:
     ) -> str:
         return self._add(name, place, f"{role} ", lambda: describe(function, keywords))
 
+    def source(self, source: Source[..., Any], place: str) -> str:
+        def described() -> Code:
+            return replace(describe_source(source.function), check=source.check)
+
+        if name := self._add(source.name, place, f"the source {source.name!r} ", described):
+            self.nodes.setdefault(name, source)
+        return name
+
     def expression(self, text: str) -> str:
         self.code[text] = asking(text)
         return text
@@ -58,6 +73,8 @@ class Catalog:
             return UNKNOWN
         if self.code.get(name, code) != code:  # closures and bound methods may share a name
             name = f"{name}@{place}"
+            while self.code.get(name, code) != code:  # the sources of one scatter
+                name += "'"
         self.code[name] = code
         return name
 

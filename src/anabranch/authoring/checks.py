@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from anabranch.authoring.parameters import Values
-from anabranch.expressions.template import has_expression
+from anabranch.expressions.template import Template, has_expression
 from anabranch.model import graph as g
 from anabranch.model.errors import Fault, ValueRefused, suggest
+from anabranch.model.pace import Batch
 from anabranch.model.retry import Duration
 from anabranch.model.validate import port_faults
 from anabranch.runtime.code import Code, Definition
+from anabranch.runtime.parameters import StatePath
 from anabranch.state import hints
 from anabranch.state.codec import Codec
 from anabranch.state.conform import conform
@@ -68,6 +70,13 @@ class _Checker:
     def single(self, single: g.Single) -> None:
         if code := self.takes_state(single.node, "it"):
             self.report(self.values.parameters(single.parameters, code))
+            if code.batch and (
+                any(path[0] == "state" for path in Template(single.parameters).reads())
+                or any(StatePath in hints.options(each.hint) for each in code.parameters.values())
+            ):
+                self.problems.append(
+                    "has batch=True, so its parameters have no one state to be in."
+                )
             self.problems += port_faults(single.routes, [*code.ports, *single.routes], code.ports)
 
     def gather(self, gather: g.Gather) -> None:
@@ -78,16 +87,25 @@ class _Checker:
                 self.problems.append(f"has no merge rule {rule!r}. {suggest(rule, g.MERGE_RULES)}")
 
     def scatter(self, scatter: g.Scatter) -> None:
-        element = self.element("over", scatter.over or "")
+        element = (
+            self.sources(scatter) if scatter.sources else self.element("over", scatter.over or "")
+        )
+        if isinstance(scatter.batch, Batch):
+            self.key(scatter, element)
         self.fits("a failed item", dict, self.gathered("errors", scatter.errors), "errors= holds")
         result: Any = Any
         ports = [g.DONE]
         self.setting("concurrency", scatter.concurrency, int)
         self.setting("deadline", scatter.deadline, Duration)
         if code := self.known("function", scatter.function, self.flow.code):
-            result = code.gives
-            self.fits("an item", element, code.takes, f"{scatter.function} takes")
-            self.report(self.values.parameters(scatter.parameters, code, per_item=True))
+            if scatter.batch is None:
+                result = code.gives
+                self.fits("an item", element, code.takes, f"{scatter.function} takes")
+            else:
+                result = hints.element_of(code.gives) or Any
+                self.fits("a batch", list[element], code.takes, f"{scatter.function} takes")  # type: ignore[valid-type]
+            per_item = scatter.batch is None
+            self.report(self.values.parameters(scatter.parameters, code, per_item=per_item))
             for source in scatter.inputs.values():
                 self.at("inputs", source or "")
             if scatter.item is not None:
@@ -102,14 +120,38 @@ class _Checker:
             if len(self.problems) == before:
                 self.supplies(flow, [scatter.item or "", *scatter.inputs, *scatter.parameters])
         self.fits("a result", result, self.gathered("into", scatter.into), "into= holds")
-        if strategy := self.known("strategy", scatter.strategy, self.flow.strategies):
+        self.strategy("into", scatter.strategy, result, ports)
+        self.strategy("errors", scatter.errors_strategy, dict, [g.FAILED])
+
+    def strategy(self, option: str, name: str | None, result: Any, ports: list[str]) -> None:
+        found = self.known("strategy", name, self.flow.strategies)
+        for strategy in found.parts if found else ():
             for path in strategy.writes:
-                (self.gathered if strategy.appends else self.at)("into", path)
+                (self.gathered if strategy.appends else self.at)(option, path)
             for path in strategy.reads:
                 self.at("field", path, result, whole=True)
             for port in strategy.ports:
                 if port not in ports:
                     self.problems.append(f"its items have no port {port!r}. {suggest(port, ports)}")
+
+    def sources(self, scatter: g.Scatter) -> Any:
+        """The type of their items."""
+        kinds = []
+        for source in scatter.sources.values():
+            if code := self.takes_state(source.function, "its source"):
+                self.report(self.values.parameters(source.parameters, code))
+            kinds.append(code.gives if code else Any)
+        return kinds[0] if kinds.count(kinds[0]) == len(kinds) else Any
+
+    def key(self, scatter: g.Scatter, item: Any) -> None:
+        key = scatter.batch and scatter.batch.key
+        if has_expression(key):
+            self.report(self.values.value("key", key, Any, per_item=True))
+        else:
+            self.at("key", key, item)
+        if (code := self.flow.code.get(scatter.key_function or "")) is not None:
+            if code.is_async or code.takes_context:
+                self.problems.append("key= must be a plain function of the item.")
 
     def loop(self, loop: g.Loop) -> None:
         element = self.element("over", loop.over)

@@ -52,7 +52,12 @@ def declared_classes(definition: Definition, faults: list[Fault]) -> list[type |
                     _unstorable(f"{name_of(hint)}.{path}" if path else flow.model.name, bad)
                 )
         for each in flow.model.walk():
+            for source in each.sources.values() if isinstance(each, g.Scatter) else ():
+                for path, bad in survey.add(getattr(flow.code.get(source.function), "gives", Any)):
+                    faults.append(_unstorable(f"{each.id} > item.{path}".rstrip("."), bad))
             if isinstance(each, g.Scatter) and (code := flow.code.get(each.function or "")):
+                if each.sources or each.batch:  # a list's items are declared by the state
+                    survey.add(code.takes)
                 for path, bad in survey.add(code.gives):
                     if each.into or each.strategy:
                         faults.append(_unstorable(f"{each.id} > result.{path}".rstrip("."), bad))

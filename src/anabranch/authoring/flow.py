@@ -143,7 +143,10 @@ def _as_json(model: FlowModel) -> FlowModel:
 
     def given(model: FlowModel) -> list[dict[str, Any]]:
         options = ("fallback", "parameters")
-        return [it for each in model.walk() for name in options if (it := getattr(each, name, {}))]
+        holders = [
+            it for each in model.walk() for it in (each, *getattr(each, "sources", {}).values())
+        ]
+        return [it for each in holders for name in options if (it := getattr(each, name, {}))]
 
     if given(model):
         model = copy.deepcopy(model)

@@ -7,7 +7,8 @@ from anabranch.authoring import steps as s
 from anabranch.authoring.catalog import ports_of
 from anabranch.authoring.ids import inside
 from anabranch.authoring.nodes import Node
-from anabranch.authoring.signatures import BadSignature, describe_node
+from anabranch.authoring.signatures import BadSignature, describe_node, describe_source
+from anabranch.authoring.sources import sources_of
 from anabranch.authoring.wiring import Wired
 from anabranch.runtime.code import Code, Definition
 from anabranch.state import hints
@@ -47,8 +48,12 @@ def item_type(scatter: s.Scatter, state: Any) -> Any:
     if scatter.item:
         return takes if hints.fields_of(takes) else dict
     try:
-        element = hints.element_of(hints.hint_at(state, str(scatter.over))) or Any
-    except LookupError:  # reported with the scatter's other paths
+        if sources := sources_of(scatter.over).values():
+            kinds = [describe_source(each.function).gives for each in sources]
+            element = kinds[0] if kinds.count(kinds[0]) == len(kinds) else Any
+        else:
+            element = hints.element_of(hints.hint_at(state, str(scatter.over))) or Any
+    except (LookupError, BadSignature):  # reported with the scatter's other paths
         return takes
     cls = hints.class_of(takes)
     if hints.fields_of(takes) is None:

@@ -2,7 +2,8 @@
 
 import builtins
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
 from anabranch.authoring import steps as s
 from anabranch.authoring import wiring
@@ -14,12 +15,15 @@ from anabranch.authoring.items import flow_of, is_guarded, item_steps, item_type
 from anabranch.authoring.nodes import Node
 from anabranch.authoring.parameters import written
 from anabranch.authoring.signatures import name_of
+from anabranch.authoring.sources import sources_of
 from anabranch.expressions.template import has_expression
 from anabranch.model import graph as g
 from anabranch.model.errors import Fault
+from anabranch.model.pace import Batch
 from anabranch.model.retry import seconds
 from anabranch.model.validate import choice, port_faults
-from anabranch.runtime.code import Definition, Strategy
+from anabranch.runtime.code import Definition
+from anabranch.runtime.strategy import Strategy, Together
 
 RESULT = "result"
 """The field of an embedded flow's state that `into` takes."""
@@ -180,6 +184,7 @@ class Lowering:
     def _single(self, node: Node[Any, ..., Any], id: str) -> tuple[g.Single, _Ports]:
         name = self._catalog.node(node, id)
         single = g.Single(id=id, node=name, retry=node.retry, timeout=seconds(node.timeout))
+        single.rate = node.rate
         single.once, single.parameters = bool(node.once), written(node.parameters)
         if (code := self._catalog.code.get(name)) is None:
             return single, _Ports(others=None)
@@ -217,15 +222,21 @@ class Lowering:
 
     def _scatter(self, step: s.Scatter, id: str) -> g.Scatter:
         scatter = g.Scatter(
-            id=id, over=step.over, item=step.item, inputs=dict(step.inputs or {}),
-            concurrency=step.concurrency, on_error=step.on_error, errors=step.errors,
-            deadline=seconds(step.deadline), parameters=written(step.parameters),
+            id=id, item=step.item, inputs=dict(step.inputs or {}), concurrency=step.concurrency,
+            on_error=step.on_error, deadline=seconds(step.deadline), rate=step.rate,
+            parameters=written(step.parameters),
         )  # fmt: skip
-        if isinstance(step.into, Strategy):
-            scatter.strategy = f"{step.into.name}@{id}"
-            self._strategies[scatter.strategy] = step.into
-        else:
-            scatter.into = step.into
+        for label, each in sources_of(step.over).items():
+            scatter.sources[label] = g.Source(
+                self._catalog.source(each, id), written(each.parameters)
+            )
+        scatter.over = None if scatter.sources else cast(str, step.over)
+        scatter.batch = Batch(step.batch) if type(step.batch) is int else cast(Batch, step.batch)
+        if isinstance(batch := scatter.batch, Batch) and callable(batch.key):
+            scatter.key_function = self._catalog.function(batch.key, f"{id}.key", id, "key=")
+            scatter.batch = replace(batch, key=None)
+        scatter.into, scatter.strategy = self._gathering(step.into, id)
+        scatter.errors, scatter.errors_strategy = self._gathering(step.errors, f"{id}.errors")
         if isinstance(step.body, Step | list | tuple):
             flow = None if is_guarded(step) else flow_of(step.body)
             scatter.flow = self._include(flow or self._item_flow(step, id), id)
@@ -235,6 +246,19 @@ class Lowering:
             )
             scatter.retry, scatter.timeout = step.retry, seconds(step.timeout)
         return scatter
+
+    def _gathering(self, given: Any, place: str) -> tuple[Any, str | None]:
+        """A path, or else the name of a strategy."""
+        if (
+            isinstance(given, list | tuple)
+            and given
+            and all(isinstance(it, Strategy) for it in given)
+        ):
+            given = Together(given)
+        if not isinstance(given, Strategy):
+            return given, None
+        self._strategies[name := f"{given.name}@{place}"] = given
+        return None, name
 
     def _item_flow(self, step: s.Scatter, id: str) -> Definition:
         name, state = f"{self.definition.model.name}/{id}", item_type(step, self.definition.state)

@@ -18,6 +18,7 @@ from typing import (
 
 from anabranch.authoring.base import Given, Routes, S, S_contra, Step, T
 from anabranch.authoring.signatures import name_of
+from anabranch.model.pace import Rate
 from anabranch.model.retry import Duration, Retry
 
 A = ParamSpec("A")
@@ -41,6 +42,7 @@ class Node(Given[S_contra], Generic[S_contra, A, R]):
         timeout: Duration | None = None,
         batch: bool = False,
         once: bool = False,
+        rate: Rate | None = None,
         ports: FromParameters | None = None,
         check: FromParameters | None = None,
     ) -> None:
@@ -50,11 +52,11 @@ class Node(Given[S_contra], Generic[S_contra, A, R]):
         self.function: Callable[A, R] = function
         self.node_name = name_of(function) if name is None else name
         self.retry, self.timeout, self.batch, self.once = retry, timeout, batch, once
-        self.ports, self.check = ports, check
+        self.rate, self.ports, self.check = rate, ports, check
 
     @property
     def settings(self) -> dict[str, Any]:
-        names = ("retry", "timeout", "batch", "once", "ports", "check")
+        names = ("retry", "timeout", "batch", "once", "rate", "ports", "check")
         return {"name": self.node_name} | {name: getattr(self, name) for name in names}
 
     def __call__(self, *args: A.args, **kwargs: A.kwargs) -> R:
@@ -118,6 +120,7 @@ class _Options(TypedDict, total=False):
     retry: Retry | None
     timeout: Duration | None
     once: bool
+    rate: Rate | None
     ports: FromParameters | None
     check: FromParameters | None
 

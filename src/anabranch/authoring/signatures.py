@@ -65,15 +65,19 @@ def _is_context(parameter: inspect.Parameter, hint: Any) -> bool:
     return Context in map(hints.class_of, hints.options(hint))
 
 
-def describe(function: Any, keywords: Collection[str] = ()) -> Code:
+def describe(function: Any, keywords: Collection[str] = (), *, yields: bool = False) -> Code:
     """Raises BadSignature, with advice, if the engine could not call it."""
     if not callable(function):
         raise BadSignature(f"must be a function, not {function!r:.60}.")
     layers = _layers(function)
     outer, inner = layers[0], layers[-1]
-    if inspect.isgeneratorfunction(outer) or inspect.isasyncgenfunction(outer):
+    if not yields and (inspect.isgeneratorfunction(outer) or inspect.isasyncgenfunction(outer)):
         raise BadSignature("is a generator, so calling it would run nothing. Remove the `yield`.")
     is_async = inspect.iscoroutinefunction(outer)
+    if yields:
+        is_async = any(map(inspect.isasyncgenfunction, layers))
+        if not (is_async or any(map(inspect.isgeneratorfunction, layers))):
+            raise BadSignature("must be a generator function: one that has `yield` in it.")
     declared = {"return": inner} if inspect.isclass(inner) else type_hints(inner)
     gives = declared.get("return", Any)
     if hints.class_of(gives) in (Awaitable, Coroutine):
@@ -111,6 +115,17 @@ def _parameter(parameter: inspect.Parameter, hint: Any, sure: bool) -> Parameter
     about = next((each for each in getattr(hint, "__metadata__", ()) if isinstance(each, str)), "")
     supplied = not sure and parameter.default is parameter.empty
     return Parameter(hint, None if supplied else parameter.default, about)
+
+
+def describe_source(function: Any) -> Code:
+    """It `gives` the type of an item."""
+    code = describe(function, yields=True)
+    kinds = [
+        each
+        for each in hints.options((*get_args(code.gives), Any)[0])
+        if not hints.is_a(each, Exception)
+    ]
+    return replace(code, gives=kinds[0] if len(kinds) == 1 else Any)
 
 
 def describe_rule(function: Any) -> Code:

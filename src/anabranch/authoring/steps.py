@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from anabranch.authoring.base import Body, Given, Predicate, Routes, S, Step, T
 from anabranch.model.graph import Join, OnError
+from anabranch.model.pace import Adaptive, Batch, Rate
 from anabranch.model.retry import Duration, Retry
-from anabranch.runtime.code import Strategy
+from anabranch.runtime.strategy import Strategy
 
 if TYPE_CHECKING:
     from anabranch.authoring.flow import Flow
@@ -50,6 +51,9 @@ class Scatter(
 ):
     """Run `body` for each item of the list at `over`, `concurrency` at a time.
 
+    `over` may be a source instead, or several by name. With `batch`, `concurrency` and `rate` count
+    batches, and a plain function gets a list of items and returns a list.
+
     A plain function gets the item, and its result is gathered. A node, a list of steps or a
     flow has the item as its state, or at the path `item` of a new state, and its final state is
     gathered. `inputs` maps paths of this state to the item's, or to a function's keywords.
@@ -57,14 +61,16 @@ class Scatter(
     `timeout` limits each try of an item, and `deadline` the whole scatter.
     """
 
-    over: str
+    over: str | Callable[..., object] | Mapping[str, Callable[..., object]]
     body: Body[Any] | Callable[..., object]
     _: KW_ONLY
-    into: str | Strategy | None = None
-    concurrency: int | str = 16
+    into: str | Strategy | Sequence[Strategy] | None = None
+    batch: int | Batch | None = None
+    rate: Rate | None = None
+    concurrency: int | str | Adaptive = 16
     deadline: Duration | str | None = None
     on_error: OnError = "fail"
-    errors: str | None = None
+    errors: str | Strategy | Sequence[Strategy] | None = None
     item: str | None = None
     inputs: Mapping[str, str] = field(default_factory=dict)
     retry: Retry | None = None

@@ -2,9 +2,10 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any
 
-from anabranch.runtime.code import Result, Strategy
+from anabranch.runtime.strategy import Results, Strategy
 from anabranch.state import paths
 
 _KEEP: Any = object()
@@ -29,8 +30,8 @@ class Append(_Lists):
     def __init__(self, path: str, field: str = "") -> None:
         self.writes, self.reads = (path,), (field,)
 
-    def fold(self, state: Any, result: Result) -> None:
-        paths.read(state, self.writes[0]).append(paths.read(result.value, self.reads[0]))
+    def fold_all(self, state: Any, results: Results) -> None:
+        paths.read(state, self.writes[0]).extend(_fields(results, self.reads[0]))
 
 
 class Partition(_Lists):
@@ -40,9 +41,11 @@ class Partition(_Lists):
         self.by_port = dict(by_port)
         self.ports, self.writes, self.reads = tuple(by_port), tuple(by_port.values()), (field,)
 
-    def fold(self, state: Any, result: Result) -> None:
-        if (path := self.by_port.get(result.port)) is not None:
-            paths.read(state, path).append(paths.read(result.value, self.reads[0]))
+    def fold_all(self, state: Any, results: Results) -> None:
+        lists = {port: paths.read(state, path) for port, path in self.by_port.items()}
+        for port, value in zip(results.ports, results.values, strict=True):
+            if port in lists:
+                lists[port].append(paths.read(value, self.reads[0]))
 
 
 class Map(_Lists):
@@ -51,9 +54,9 @@ class Map(_Lists):
     def __init__(self, fields: Mapping[str, str]) -> None:
         self.writes, self.reads = tuple(fields), tuple(fields.values())
 
-    def fold(self, state: Any, result: Result) -> None:
+    def fold_all(self, state: Any, results: Results) -> None:
         for path, field in zip(self.writes, self.reads, strict=True):
-            paths.read(state, path).append(paths.read(result.value, field))
+            paths.read(state, path).extend(_fields(results, field))
 
 
 class Reduce(Strategy):
@@ -68,6 +71,10 @@ class Reduce(Strategy):
         if self.initial is not _KEEP:
             paths.write(state, self.writes[0], copy.deepcopy(self.initial))
 
-    def fold(self, state: Any, result: Result) -> None:
+    def fold_all(self, state: Any, results: Results) -> None:
         [path] = self.writes
-        paths.write(state, path, self.function(paths.read(state, path), result.value))
+        paths.write(state, path, reduce(self.function, results.values, paths.read(state, path)))
+
+
+def _fields(results: Results, field: str) -> list[Any]:
+    return [paths.read(each, field) for each in results.values] if field else results.values

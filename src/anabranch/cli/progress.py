@@ -9,6 +9,7 @@ from typing import Any, Literal
 from anabranch.model.address import Address
 from anabranch.model.graph import FAILED
 from anabranch.model.lifecycle import ENDS
+from anabranch.runtime.convoy import BATCH
 from anabranch.runtime.events import Event
 
 Stage = Literal["running", "retrying", "waiting", "failed", "stopped", "done"]
@@ -112,8 +113,20 @@ class Progress:
                 self.cut_off()
         elif kind == "undo":
             self._undo(address, data["error"])
+        elif kind == "compacted":
+            self._forget_items()
         elif address and kind not in ("emit", "next"):
             self._apply(kind, address, data)
+
+    def _forget_items(self) -> None:
+        """The ends of those that were under way are among the events that are gone."""
+        found = self._top.inside()
+        for visit in found:
+            if visit.row.units == "items":
+                for each in visit.inside():
+                    each.forget()
+                visit.parts.clear()
+            found += visit.inside()
 
     def cut_off(self) -> None:
         """Nothing is running: the run has ended, or its process has."""
@@ -122,6 +135,10 @@ class Progress:
     def _apply(self, kind: str, address: Address, data: dict[str, Any]) -> None:
         holder, visit = self._reach(address)
         row, time = visit.row, self._time
+        if kind == "batch" and address[-1].part is None:
+            row.visits["done"] += sum(data["ports"].values())
+            holder.parts.pop(address[-2].part)
+            return
         if kind == "committed":
             self._commit(holder, visit, address, data["port"])
             return
@@ -134,6 +151,11 @@ class Progress:
             self._stop(visit.parts.pop(data["index"], {}).values())
             if data["error"] and len(row.samples) < _MOST_SAMPLES:
                 row.samples[f"item {data['index']}"] = _describe(data["error"])
+        elif kind == "folded":
+            row.units = "items"
+            visit.count(
+                max(data["items"] - visit.finished, 0), max(data["failed"] - visit.rejected, 0)
+            )
         elif kind == "pass":
             row.units = "passes"
             visit.count(data["index"] - visit.finished)
@@ -220,7 +242,7 @@ class Progress:
 
 def _inside(row: Row, part: Any) -> Row:
     """The row that holds the steps of one part of a placement."""
-    if isinstance(part, str) and (row.is_split or part != "body"):
+    if isinstance(part, str) and (row.is_split or not (part == "body" or part.startswith(BATCH))):
         for name in [part] if part in row.children else _nesting(part):
             row = row.child(name)
     return row

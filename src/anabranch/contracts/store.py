@@ -110,6 +110,8 @@ class Journal(Protocol):
     length: int
     """How many records there are, stored or not."""
     stored: int
+    written: int
+    """How many bytes of records this pen has stored."""
     owned: bool
     orphaned: bool
     """The run's last owner died while it was running it."""
@@ -154,8 +156,11 @@ class Journal(Protocol):
     def close_wait(self, id: str, *, used: bool) -> None:
         """An answer that is stored but not `used` is kept for the next attempt."""
 
-    def recall(self, index: int) -> Record:
-        """A stored record."""
+    def compact(self, start: int, end: int, record: Record) -> None:
+        """Put one record in the place of the commits between two indexes. `end` starts a commit.
+
+        Reading from any index in there gives that record, and then those from `end` on.
+        """
 
 
 class Store(Protocol):
@@ -207,6 +212,9 @@ class Store(Protocol):
 
     def waits(self, *, run: str | None = None, key: str | None = None) -> list[StoredWait]:
         """Those that are open, and not past their deadline."""
+
+    def unpack(self, data: bytes) -> Wire:
+        """What a `Packer` has packed, with its blobs read from here when they are used."""
 
     def records(self, run: str, start: int = 0) -> Iterator[Record]: ...
 

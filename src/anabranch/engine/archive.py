@@ -117,10 +117,9 @@ class Reader:
     def __init__(self, archive: Archive, id: str, after: int) -> None:
         flow = archive.flow(archive.find(id))
         self._narrator = Narrator(lambda wire: archive.decode(flow, wire))
-        self._store, self._id, self._after, self._read = archive.store, id, after, 0
+        self._store, self._id, self._after = archive.store, id, after
 
     def __iter__(self) -> Iterator[Event]:
-        for record in self._store.records(self._id, self._read):
-            self._read += 1
+        for record in self._store.records(self._id, self._narrator.seq):
             if (event := self._narrator.tell(record)) and event.seq > self._after:
                 yield event

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from itertools import islice
 from time import monotonic
 from typing import Any
 
@@ -33,7 +32,13 @@ def _moment(archive: Archive, id: str, after: After, codec: Codec) -> tuple[Repl
         raise UsageError(f"after= takes an event's seq or a step's id, not {after!r:.60}.")
     length = number = seq = 0
     steps: dict[str, None] = {}
-    for seq, (kind, strand, _, *fields) in enumerate(archive.store.records(id), 1):
+    for kind, strand, _, *fields in archive.store.records(id):
+        if kind == records.GAP and isinstance(after, int) and seq < after <= fields[0]:
+            raise UsageError(
+                f"Run {id} has compacted its events {seq + 1} to {fields[0]}, of a long scatter. "
+                "Choose one before or after those."
+            )
+        seq = fields[0] if kind == records.GAP else seq + 1
         if isinstance(after, int) and seq > after and length:
             break
         if kind == records.STEP:
@@ -47,7 +52,7 @@ def _moment(archive: Archive, id: str, after: After, codec: Codec) -> tuple[Repl
         raise UsageError(f"Run {id} has committed no step {after!r}. {suggest(after, steps)}")
     if isinstance(after, int) and after > seq:
         raise UsageError(f"Run {id} has no event {after}. Its journal ends at {seq}.")
-    replay = Replay(islice(archive.store.records(id), length), codec)
+    replay = Replay(archive.store.records(id), codec, until=length)
     return replay, replay.strands[number]
 
 

@@ -16,7 +16,9 @@ from anabranch.model.errors import UsageError, ValueRefused
 from anabranch.model.renaming import gather_of
 from anabranch.model.topology import Topology
 from anabranch.runtime.code import Migration
+from anabranch.runtime.convoy import BATCH, MOVES
 from anabranch.runtime.entries import RESULT
+from anabranch.runtime.fold import EARLY, GATHER
 from anabranch.runtime.keys import FORMER_IDS
 from anabranch.runtime.ledger import Debt, Ledger, Point
 from anabranch.runtime.rounds import shorten
@@ -156,6 +158,16 @@ class Upgrade:
                 part if type(part) is str else "body"
             ):
                 return place._replace(graphs=(body.graph, *place.graphs))
+            case g.Scatter() if part == GATHER:
+                old = place.version.old.get(step.id)
+                if old and any(
+                    old.get(key) != getattr(placement, key) for key in ("into", "errors")
+                ):
+                    self._refuse(f"it has begun to gather {step.id!r}, which now gathers elsewhere")
+                return place
+            case g.Scatter() if str(part).startswith(BATCH):
+                self._fit_batch(child, step)
+                return None
             case g.Scatter(flow=None):
                 self._must_load(child.notes.get(RESULT), None)
                 return None
@@ -170,6 +182,17 @@ class Upgrade:
             return None
         whole = isinstance(placement, g.Embedded) and placement.inputs == WHOLE
         return self._enter(place, name, whole=whole)
+
+    def _fit_batch(self, batch: Strand, step: Step[Any]) -> None:
+        if (body := step.plan.flows.get(step.placement.flow)) is None:
+            return
+        version = self.versions[body]
+        for id, _, _, ports in batch.notes.get(MOVES, ()):
+            node = self._step(id, version, "has a batch that has passed")
+            if node and not node.routes.keys() >= ({ports} if type(ports) is str else set(ports)):
+                self._refuse(f"a batch has left {id!r} by a port that it no longer has")
+        if version.converting:
+            self._refuse(f"it has batches under way in {step.id!r}, which cannot be migrated")
 
     def _enter(self, outer: _Place, flow: str, *, whole: bool) -> _Place:
         """The start of a flow that is run from there, perhaps on the `whole` state."""
@@ -254,7 +277,7 @@ class Upgrade:
         before, after = self._former[strand.state], strand.state.wire
         paths = [(path, new.inputs.get(to, path)) for to, path in old.get("inputs", {}).items()]
         values = [(_at(before, was), _at(after, now)) for was, now in paths]
-        if isinstance(new, g.Scatter):
+        if isinstance(new, g.Scatter) and new.over and "over" in old:
             values.append((_at(pinned, old["over"]), _at(strand.pin, new.over)))
         if not all(same(*pair) for pair in values):
             self._refuse(f"it is in {step.id!r}, which has copies of what the migration changes")
@@ -262,6 +285,8 @@ class Upgrade:
     def _fit_results(self, strand: Strand, step: Step[g.Scatter]) -> None:
         name = step.placement.flow
         inner = None if name is None else self.versions[step.plan.flows[name]]
+        if inner and inner.converting and any(str(key).startswith(EARLY) for key in strand.notes):
+            self._refuse(f"it has put away results of {step.id!r}, which cannot be migrated")
         for index, result in strand.notes.items():
             if type(index) is int and result[1] is not None:
                 result[1] = (
@@ -329,9 +354,13 @@ def _fatal_change(old: dict[str, Any], new: g.Placement, migrates: bool) -> str 
             new.over
         ):
             return "which goes over another list"
-        if old.get("batch") != getattr(new, "batch", None):
+        # A scatter stores who is in which batch, so their size may change.
+        batches = (old.get("batch"), new.batch)
+        if len(set(batches if isinstance(new, g.Loop) else map(bool, batches))) > 1:
             return "which has another batch="
     if isinstance(new, g.Scatter):
+        if not old.get("sources", {}).keys() <= new.sources.keys():
+            return "which has lost a source"
         if ("flow" in old) != (new.flow is not None):
             return "which has another kind of body"
         if (new.into or new.strategy) and not (old.get("into") or old.get("strategy")):

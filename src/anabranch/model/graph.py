@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from anabranch.model.pace import Adaptive, Batch, Rate
 from anabranch.model.retry import Retry
 
 DONE = "done"
@@ -55,6 +56,7 @@ class Single(Placement, kw_only=True):
     retry: Retry | None = None
     timeout: float | None = None
     once: bool = False
+    rate: Rate | None = None
     parameters: dict[str, Any] = {}
 
 
@@ -76,13 +78,23 @@ class Gather(Placement, kw_only=True):
     report: str | None = None
 
 
+class Source(Struct, omit_defaults=True):
+    function: str
+    parameters: dict[str, Any] = {}
+
+
 class Scatter(Placement, kw_only=True):
     """Its body is a `function` or a `flow`. `retry` and `timeout` apply to a function.
 
-    `concurrency` and `deadline` may be expressions.
+    Its items are in the list at `over`, or come from `sources`. `concurrency` and `deadline` may be
+    expressions. `key_function` takes the place of the batch's key.
     """
 
-    over: str
+    over: str | None = None
+    sources: dict[str, Source] = {}
+    batch: Batch | None = None
+    key_function: str | None = None
+    rate: Rate | None = None
     function: str | None = None
     flow: str | None = None
     item: str | None = None
@@ -90,10 +102,11 @@ class Scatter(Placement, kw_only=True):
     into: str | None = None
     strategy: str | None = None
     parameters: dict[str, Any] = {}
-    concurrency: int | str = 16
+    concurrency: int | str | Adaptive = 16
     deadline: float | str | None = None
     on_error: OnError = "fail"
     errors: str | None = None
+    errors_strategy: str | None = None
     retry: Retry | None = None
     timeout: float | None = None
 

@@ -8,6 +8,7 @@ from typing import get_args
 
 from anabranch.model import graph as g
 from anabranch.model.errors import Fault, Shortlist, nearest, suggest
+from anabranch.model.pace import Adaptive, Batch, Rate
 from anabranch.model.retry import Backoff, Retry
 from anabranch.model.topology import Topology, reachable, targets
 
@@ -178,6 +179,8 @@ def _settings(placement: g.Placement) -> Iterator[str]:
         yield from _duration("timeout", timeout)
     if (retry := getattr(placement, "retry", None)) is not None:
         yield from _retry(retry)
+    if (rate := getattr(placement, "rate", None)) is not None:
+        yield from _rate(rate)
     if isinstance(placement, g.Gather | g.Scatter):
         yield from choice("on_error", placement.on_error, get_args(g.OnError))
     if isinstance(placement, _ENDS) and placement.undo is not None:
@@ -194,13 +197,15 @@ def _settings(placement: g.Placement) -> Iterator[str]:
             else:
                 yield from _count("join", placement.join)
         case g.Scatter():
-            if not _is_expression(placement.concurrency):
-                yield from _count("concurrency", placement.concurrency)
+            yield from _concurrency(placement.concurrency)
+            if placement.batch is not None:
+                yield from _batch(placement.batch)
             if not (placement.deadline is None or _is_expression(placement.deadline)):
                 yield from _duration("deadline", placement.deadline)
-            if placement.on_error == "continue" and placement.errors is None:
+            has_errors = placement.errors is not None or placement.errors_strategy is not None
+            if placement.on_error == "continue" and not has_errors:
                 yield 'has on_error="continue", so it needs errors=, a path for the failed items.'
-            if placement.on_error == "fail" and placement.errors is not None:
+            if placement.on_error == "fail" and has_errors:
                 yield 'has errors=, which is only filled with on_error="continue".'
         case g.Loop():
             for name in ("batch", "max_iterations"):
@@ -218,6 +223,36 @@ def _settings(placement: g.Placement) -> Iterator[str]:
 
 def _is_expression(value: object) -> bool:
     return isinstance(value, str) and "{{" in value
+
+
+def _concurrency(concurrency: object) -> Iterator[str]:
+    if isinstance(concurrency, Adaptive):
+        yield from _duration("target", concurrency.target)
+        counts = [*_count("least", concurrency.least), *_count("most", concurrency.most)]
+        yield from counts
+        if not counts and concurrency.least > concurrency.most:
+            yield "least= is more than most=."
+    elif not _is_expression(concurrency):
+        yield from _count("concurrency", concurrency)
+
+
+def _batch(batch: object) -> Iterator[str]:
+    if not isinstance(batch, Batch):
+        yield f"batch= must be a size or a Batch, such as Batch(100, idle=1), not {batch!r:.60}."
+        return
+    yield from _count("size", batch.size)
+    if batch.idle is not None:
+        yield from _duration("idle", batch.idle)
+    if batch.held is not None:
+        yield from _count("held", batch.held)
+
+
+def _rate(rate: object) -> Iterator[str]:
+    if not isinstance(rate, Rate):
+        yield f"rate= must be a Rate, such as Rate(10, per=1), not {rate!r:.60}."
+        return
+    yield from _count("count", rate.count)
+    yield from _duration("per", rate.per)
 
 
 def _needs(split: g.Split) -> Iterator[str]:

@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from anabranch.authoring.nodes import node
 from anabranch.model.errors import QuorumNotMet, Refusal
-from anabranch.runtime.code import Result, Strategy
 from anabranch.runtime.context import Context
+from anabranch.runtime.strategy import Result, Strategy
 from anabranch.state import paths
 
 _State = dict[str, Any]

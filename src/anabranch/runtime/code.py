@@ -5,9 +5,10 @@ from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field
 from inspect import Signature
 from opcode import opmap
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from anabranch.model.graph import DONE, FlowModel
+from anabranch.runtime.strategy import Strategy
 
 
 class Parameter(NamedTuple):
@@ -45,48 +46,6 @@ class Code:
         """Whether it may suspend the task that calls it. Only a plain function can show not."""
         body = getattr(self.function, "__code__", None)
         return self.is_async and (body is None or opmap["SEND"] in body.co_code[::2])
-
-
-class Result(NamedTuple):
-    """What one item of a scatter came to. `value` is a function's result, or a final state."""
-
-    position: int
-    item: Any
-    port: str
-    value: Any
-
-
-class Strategy:
-    """A gather strategy: a pure fold of a scatter's results into the state, in source order.
-
-    A resumed scatter folds its stored results again, so these must have no other effect.
-    """
-
-    writes: tuple[str, ...] = ()
-    """Paths in the state. Like `reads` and `ports`, they are checked when the flow is built."""
-    reads: tuple[str, ...] = ()
-    """Paths in a result's value."""
-    ports: tuple[str, ...] = ()
-    appends = False
-    """Whether what it `writes` must be lists."""
-
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
-    """What it was made from, which is how a document names it."""
-
-    def __new__(cls, *positional: Any, **named: Any) -> Self:
-        made = super().__new__(cls)
-        made._arguments = positional, named
-        return made
-
-    @property
-    def name(self) -> str:
-        return type(self).__name__
-
-    def start(self, state: Any) -> None:
-        """Prepare the state. This is called even if there are no items."""
-
-    def fold(self, state: Any, result: Result) -> None:
-        raise NotImplementedError(f"{self.name} needs a method fold(self, state, result).")
 
 
 @dataclass(frozen=True, eq=False)

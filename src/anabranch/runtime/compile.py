@@ -7,7 +7,7 @@ from anabranch.model import graph as g
 from anabranch.model.topology import ENTRYPOINTS, Topology
 from anabranch.runtime import embedded, loop, once, scatter, single, split, try_, undo, wait
 from anabranch.runtime.code import Definition
-from anabranch.runtime.parameters import Arguments, bound
+from anabranch.runtime.parameters import Arguments, bound, with_context
 from anabranch.runtime.step import Body, Plan, Step
 
 _RUNNERS: dict[type, Any] = {
@@ -63,6 +63,11 @@ def _link(step: Step[Any], topology: Topology) -> None:
     if topology.gathers:
         ahead = topology.ahead
         step.narrows = any(ahead[to] < ahead[step.id] for to in topology.edges[step.id])
+    if isinstance(placement, g.Scatter):
+        step.sources = {
+            label: with_context(bound(flow.code[each.function], each.parameters, flow))
+            for label, each in placement.sources.items()
+        }
     match placement:
         case g.Gather():
             step.rejoins = True
@@ -88,7 +93,9 @@ def _link(step: Step[Any], topology: Topology) -> None:
             if g.DONE in code.ports:
                 step.returns[None] = step.routes[g.DONE]
             step.guards |= placement.retry is not None
-            special = placement.timeout or code.takes_context or code.batch or step.owes
+            special = (
+                placement.timeout or placement.rate or code.takes_context or code.batch or step.owes
+            )
             if placement.once:
                 step.run = once.run
             elif not (step.guards or step.narrows or special):

@@ -134,6 +134,19 @@ class Context(Generic[Deps]):
         return None
 
     @property
+    def cursor(self) -> Any:
+        """For a source: None at first, and on a resume what it last set here."""
+        return None
+
+    @cursor.setter
+    def cursor(self, cursor: Any) -> None:
+        raise Refusal("only a source has a cursor.")
+
+    async def stored(self) -> None:
+        """For an async source: returns once the journal has all that it has yielded."""
+        raise Refusal("only a source can wait for its items to be stored.")
+
+    @property
     def cancelled(self) -> bool:
         """Whether the result is no longer wanted. Sync code cannot be stopped, but can ask."""
         return self._abandoned or self._strand.stopped

@@ -29,10 +29,14 @@ def take(strand: Strand) -> Transaction | None:
 
 
 async def commit(strand: Strand, transaction: Transaction, result: Wire) -> None:
+    await commit_with(strand, transaction, records.NOTE, RESULT, 0, result)
+
+
+async def commit_with(strand: Strand, transaction: Transaction, kind: int, *fields: Wire) -> None:
     run = strand.run
     assert run.journal is not None
     strand.introduce()
-    record = (records.NOTE, strand.number, run.now(), RESULT, 0, result)
+    record = (kind, strand.number, run.now(), *fields)
     obstacle = None if run.crashed else await run.journal.log_if(transaction, record)
     if run.crashed is not None:
         raise Crashed

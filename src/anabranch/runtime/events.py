@@ -1,5 +1,6 @@
 """A journal, read as a story of what happened."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -24,6 +25,9 @@ Kind = Literal[
     "emit",
     "undo",
     "next",
+    "batch",
+    "folded",
+    "compacted",
 ]
 
 
@@ -53,20 +57,26 @@ class Narrator:
 
     def __init__(self, decode: Callable[[Wire], Any]) -> None:
         self._decode = decode
-        self._seq = 0
+        self.seq = 0
         self._strands: dict[int, _Place] = {}
 
     def tell(self, record: Record) -> Event | None:
         kind, number, time, *fields = record
-        self._seq += 1
+        self.seq += 1
         if kind == records.OPEN:
             self._open(number, *fields[:4])
         elif kind == records.TREE:
             self._plant(fields[0][-1])
+        elif kind == records.GAP:
+            count, self.seq = fields[0] - self.seq + 1, fields[0]
+            self._plant(fields[1][-1])
+            return Event(self.seq, time, "compacted", Address(), {"records": count})
         if (strand := self._strands.get(number)) is None:
             return None
         if kind in (records.START, records.STEP, records.FAIL):
             strand.current = Address((*strand.address, Frame(*fields[:2])))
+        elif kind == records.MOVE:
+            strand.current = Address((*strand.address, *[Frame(fields[0])] * bool(fields[0])))
         if kind in (records.STEP, records.BACK):
             self._forget(list(strand.children.values()))
         elif kind == records.CLOSE:
@@ -80,7 +90,7 @@ class Narrator:
         address = Address() if kind == records.STATUS else strand.current
         if kind == records.UNDONE:
             address = Address.of(fields[-1])
-        return Event(self._seq, time, told[0], address, told[1])
+        return Event(self.seq, time, told[0], address, told[1])
 
     def _plant(self, tree: Wire) -> None:
         self._strands.clear()
@@ -122,6 +132,13 @@ class Narrator:
             case records.ITEM, index, port, _, failure:
                 error = failure and Failure.decode(failure).summary()
                 return "item", {"index": index, "port": port, "error": error}
+            case records.MOVE, _, spans, _, ports:
+                count = sum(end - start for start, end in spans)
+                return "batch", {
+                    "ports": {ports: count} if isinstance(ports, str) else dict(Counter(ports))
+                }
+            case records.NOTE, "folded", _, [folded, failed, _]:
+                return "folded", {"items": folded, "failed": failed}
             case records.UNDONE, _, failure, _:
                 return "undo", {"error": failure and Failure.decode(failure).summary()}
             case records.FACT, "next", id:

@@ -13,6 +13,7 @@ from anabranch.model.errors import FailedEnd, StoreError
 from anabranch.model.graph import Terminal
 from anabranch.model.lifecycle import ENDS, MOVES, History, Status
 from anabranch.runtime import records, snapshot
+from anabranch.runtime.compaction import Compactor
 from anabranch.runtime.crew import Bell
 from anabranch.runtime.embedded import run_flow
 from anabranch.runtime.failure import Crashed, Failure, Parked, Stopped
@@ -49,6 +50,7 @@ class Execution:
     restored = False
     suspects: Suspects | None = None
     _wake = inf
+    _compactor: Compactor | None = None
     caller: asyncio.Task[Any] | None = None
     """The user's own task, if the run has none of its own."""
     caller_cancels = 0
@@ -76,9 +78,18 @@ class Execution:
     def committed(self, length: int) -> None:
         self.host.breath = monotonic() + _SLICE  # the loop has just had its turn
         self.host.announce(self.id)
-        if length >= self.next_snapshot and self.status not in ENDS and (store := self.host.store):
+        is_due = length >= self.next_snapshot or (self._compactor and self._compactor.is_due)
+        if is_due and self.status not in ENDS and (store := self.host.store):
             with suppress(StoreError):  # the next write finds that out
-                self.next_snapshot = snapshot.take(store, self.id, length)
+                self.next_snapshot, taken = snapshot.take(store, self.id, length)
+                if self.crashed is None:
+                    self.compactor.offer(length, taken, self.now())
+
+    @property
+    def compactor(self) -> Compactor:
+        if self._compactor is None:
+            self._compactor = Compactor(self.journal)
+        return self._compactor
 
     def restore(self, restored: snapshot.Restored) -> None:
         replay, self.next_snapshot = restored
@@ -181,6 +192,8 @@ class Execution:
         self.history.append((self.status, self.attempt, self.now(), tick))
         if self.log is not None:
             self.root.log(records.STATUS, self.status, self.attempt, tick)
+            if self._compactor is not None:
+                self._compactor.spare()
 
     # From outside
 

@@ -34,6 +34,8 @@ class Host:
         self.turns = WeakValueDictionary[str, asyncio.Lock]()
         """By key, for the steps that have met a conflict over it."""
         self.loop = asyncio.get_running_loop()
+        self.gates: dict[str | int, Any] = {}
+        """What each `Rate` has let through."""
         self.threads = Threads(self.loop)
         self.tasks: set[asyncio.Task[Any]] = set()
         self.watchers: dict[str, set[Bell]] = {}

@@ -224,11 +224,17 @@ def bound(code: Code, written: Mapping[str, Any], flow: Definition) -> Code:
     arguments, function = Arguments(written, code.parameters, flow.state), code.function
 
     def call(state: Any, ctx: Context[Any]) -> Any:
-        given = arguments(Scope(state[0] if code.batch else state, ctx))
+        given = arguments(Scope(state, ctx))
         return function(state, ctx, **given) if code.takes_context else function(state, **given)
 
     lends(call, reach_of(function))
     return replace(code, function=call, takes_context=True)
+
+
+def with_context(code: Code) -> Code:
+    if code.takes_context:
+        return code
+    return replace(code, function=lambda state, ctx: code.function(state), takes_context=True)
 
 
 def asking(expression: str) -> Code:

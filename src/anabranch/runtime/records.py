@@ -24,3 +24,6 @@ COLLECT = 17  # take on the undos that are owed below
 UNDONE = 18  # number, failure, the address of the step
 BACK = 19  # attempt: go back to the remembered point
 TREE = 20  # a snapshot, which replaces all that came before: of a fork, or after a migration
+MOVE = 21  # placement, places, changes, ports: members of a batch have passed a node
+FORGET = 22  # the names of notes, and the indexes of items, that are needed no more
+GAP = 23  # length, snapshot: it stands for all the records from here up to that length

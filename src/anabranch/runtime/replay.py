@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from math import inf
 from typing import Any
 
 from anabranch.contracts.store import Record
@@ -20,7 +21,11 @@ from anabranch.state.working import State
 class Replay:
     """`history` goes back only as far as the snapshot that it may have started from."""
 
-    def __init__(self, journal: Iterable[Record], codec: Codec, snapshot: Wire = None) -> None:
+    def __init__(
+        self, journal: Iterable[Record], codec: Codec, snapshot: Wire = None, start: int = 0,
+        until: float = inf,
+    ) -> None:  # fmt: skip
+        """`journal` begins with the record at `start`, and is read up to the length `until`."""
         self.history: History = []
         self.next_strand = 0
         self.strands: dict[int, Strand] = {}
@@ -29,15 +34,22 @@ class Replay:
         """Changes are applied in batches, so that a list is not copied for each append to it."""
         if snapshot is not None:
             self._load(snapshot)
+        self.length = start
         for kind, number, time, *fields in journal:
+            self.length += 1
             if kind == records.STATUS:
                 self.history.append((fields[0], fields[1], time, fields[2]))
             elif kind == records.OPEN:
                 self._open(number, time, *fields)
             elif kind == records.TREE:
                 self._load(fields[0])
+            elif kind == records.GAP:
+                self.length = fields[0]
+                self._load(fields[1])
             elif strand := self.strands.get(number):
                 self._apply(strand, kind, time, fields)
+            if self.length >= until:
+                break
         self._catch_up()
         self.root = self.strands[0]
 
@@ -109,6 +121,11 @@ class Replay:
                 if item := strand.find(fields[0], strand.position):
                     self._forget([item])
                     strand.drop(item)
+            case records.MOVE:
+                strand.remember("moves", [*strand.notes.get("moves", ()), fields])
+            case records.FORGET:
+                for name in fields[0]:
+                    strand.notes.pop(name, None)
             case records.UNDONE:
                 strand.books().settle(fields[0], fields[1] and Failure.decode(fields[1]))
             case _:

@@ -9,6 +9,8 @@ from anabranch.model.graph import DONE, Single
 from anabranch.runtime import entries, records
 from anabranch.runtime.calls import call, retrying
 from anabranch.runtime.entries import RESULT
+from anabranch.runtime.meeting import met
+from anabranch.runtime.pace import take_turn
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
 from anabranch.state.changes import Change
@@ -33,6 +35,10 @@ async def attempt(strand: Strand, step: Step[Single]) -> Step[Any]:
     if strand.notes and RESULT in strand.notes:
         return conclude(strand, *strand.notes[RESULT])
     code = step.code
+    if code.batch and (outcome := await met(strand, step)) is not None:
+        return _as_member(strand, step, *outcome)
+    if step.placement.rate is not None:
+        await take_turn(strand, step.placement.rate)
     state = strand.working(None if code.batch else code.function)
     strand.log(records.START, step.id, strand.visits.get(step.id, 0), None)
     port = await call(strand, code, [state] if code.batch else state, step.placement.timeout)
@@ -41,6 +47,8 @@ async def attempt(strand: Strand, step: Step[Single]) -> Step[Any]:
         if not isinstance(port, list | tuple) or len(port) != 1:
             raise UndeclaredPort(f"it must return a list with a port for each state, not {port!r}.")
         [port] = port
+        if isinstance(port, Exception):
+            raise strand.fail(port)
     to = _route(step, port)
     if strand.state.loose or type(state) is dict:
         check_fields(state, step)
@@ -57,6 +65,17 @@ async def attempt(strand: Strand, step: Step[Single]) -> Step[Any]:
         strand.state.swapped = before[1]
         raise
     return strand.advance(port, changes, to)
+
+
+def _as_member(strand: Strand, step: Step[Single], port: Any, state: Any) -> Step[Any]:
+    """Finish the step with what a call for a whole batch has made of a copy of the state."""
+    if isinstance(port, Exception):
+        raise strand.fail(port)
+    to = _route(step, port)
+    check_fields(state, step)
+    strand.state.settled()
+    changes = strand.replace(strand.run.codec.encode(state))
+    return strand.advance(DONE if port is None else str.__str__(port), changes, to)
 
 
 def conclude(strand: Strand, port: str, changes: list[Change]) -> Step[Any]:

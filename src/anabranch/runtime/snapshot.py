@@ -4,7 +4,6 @@ A snapshot is folded from the store and not taken from memory, so it is just wha
 would have made of the same records.
 """
 
-from itertools import islice
 from typing import NamedTuple
 
 from anabranch.contracts.store import Snapshot, Store
@@ -30,20 +29,21 @@ class Restored(NamedTuple):
 
 def restore(store: Store, run: str, codec: Codec) -> Restored:
     last = store.snapshot(run) or _NONE
-    replay = Replay(store.records(run, last.length), codec, last.tree)
+    replay = Replay(store.records(run, last.length), codec, last.tree, last.length)
     return Restored(replay, last.length + _interval(last.size))
 
 
-def take(store: Store, run: str, length: int) -> int:
-    """Fold that many records, and keep the result if it pays. Returns when to do so again."""
+def take(store: Store, run: str, length: int) -> tuple[int, bytes | None]:
+    """Fold that many records. Returns when to do so again, and the result if it paid to keep it."""
     last = store.snapshot(run) or _NONE
     if (fresh := length - last.length) <= 0:  # another process has taken the run over
-        return last.length + _interval(last.size)
-    replay = Replay(islice(store.records(run, last.length), fresh), Codec(), last.tree)
+        return last.length + _interval(last.size), None
+    replay = Replay(store.records(run, last.length), Codec(), last.tree, last.length, length)
     packed = SnapshotPacker().pack(replay.snapshot())
-    if WORTH * len(packed) <= last.size + store.journal_size(run, last.length) + _RECORD * fresh:
+    spared = last.size + store.journal_size(run, last.length) + _RECORD * fresh
+    if pays := WORTH * len(packed) <= spared and replay.length == length:
         store.keep_snapshot(run, length, packed)
-    return length + _interval(len(packed))
+    return length + _interval(len(packed)), packed if pays else None
 
 
 def _interval(size: int) -> int:

@@ -20,11 +20,12 @@ P = TypeVar("P", bound=Placement, covariant=True)
 class Step(Generic[P]):
     __slots__ = (
         "arguments", "bodies", "code", "graph", "guards", "id", "narrows", "owes", "placement",
-        "plan", "quick", "recovers", "rejoins", "returns", "routes", "run", "undo",
+        "plan", "quick", "recovers", "rejoins", "returns", "routes", "run", "sources", "undo",
     )  # fmt: skip
 
     run: Callable[["Strand", Any], Awaitable["Step[Any]"]]
     code: Code
+    sources: dict[str, Code]
     arguments: dict[str | None, "Arguments"]
     """Its parameters or its fallback, by the name of the flow that they are for, if any."""
 

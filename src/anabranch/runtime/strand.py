@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from anabranch.runtime.crew import Crew
     from anabranch.runtime.draft import Draft
     from anabranch.runtime.execution import Execution
+    from anabranch.runtime.meeting import Meeting
 
 Part = str | int | None
 BEGUN = "begun"
@@ -74,6 +75,8 @@ class Strand:
     """What the placement has worked out from its notes, and could work out again."""
     crew: "Crew | None" = None
     view: Any = None
+    meeting: "tuple[Meeting, int] | None" = None
+    """If it is a member of a batch, where it finds the others, and its index."""
     draft: "Draft | None" = None
     """What the call that has just returned did to the key-value store."""
 

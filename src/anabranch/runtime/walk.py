@@ -34,7 +34,7 @@ async def walk(strand: Strand) -> Step[Any]:
             strand.state.discard()
             raise
         except (Exception, SystemExit) as error:
-            step = _recover(strand, error)
+            step = recover(strand, error)
         if narrows and strand.parent is not None and strand.parent.crew is not None:
             strand.parent.crew.bell.ring()
     return step
@@ -48,7 +48,7 @@ def _keep_point(strand: Strand, step: Step[Any]) -> None:
         strand.log(records.POINT, step.id)
 
 
-def _recover(strand: Strand, error: BaseException) -> Step[Any]:
+def recover(strand: Strand, error: BaseException) -> Step[Any]:
     step, failure = strand.step, strand.fail(error)
     strand.state.discard()
     if strand.run.log is not None:

@@ -7,6 +7,7 @@ import typing
 from collections.abc import Callable
 from enum import Enum
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -61,6 +62,9 @@ class Shape:
     def read(self, record: Any) -> Fields:
         """The fields. The dict may be the record's own, so it must not be changed."""
         return {name: getattr(record, name) for name in self.defaults}
+
+    def read_all(self, records: list[Any]) -> list[Fields]:
+        return list(map(self.read, records))
 
     def build(self, fields: Fields) -> Any:
         record = object.__new__(self.cls)
@@ -118,6 +122,13 @@ class _Dataclass(Shape):
         record = object.__new__(self.cls)
         record.__dict__.update(fields)
         return record
+
+    def read_all(self, records: list[Any]) -> list[Fields]:
+        if self._plain and not self._slotted:
+            own: list[Any] = list(map(vars, records))
+            if list(chain.from_iterable(own)) == list(self.defaults) * len(own):
+                return own
+        return super().read_all(records)
 
     @property
     def required(self) -> list[str]:

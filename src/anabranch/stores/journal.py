@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -23,7 +24,7 @@ from anabranch.state.blob import Blob
 from anabranch.state.wire import Wire
 from anabranch.stores import entries
 from anabranch.stores.blobs import write_blobs
-from anabranch.stores.runs import ADD_FLOW, APPEND, Enqueuing
+from anabranch.stores.runs import ADD_FLOW, APPEND, Enqueuing, compact
 from anabranch.stores.schema import SPAN
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ class SqliteJournal:
     number = 0
     owned = True
     was_parked = orphaned = False
-    size = 0
+    size = written = 0
     _recipient: Recipient | None = None
     _inbox: tuple[bool, dict[str, Wire]] | None = None
     _error: Exception | None = None
@@ -191,8 +192,8 @@ class SqliteJournal:
         change = "'used', answer = NULL WHERE" if used else "'closed' WHERE state = 'open' AND"
         self._execute(f"UPDATE waits SET state = {change} run = ? AND id = ?", id)
 
-    def recall(self, index: int) -> Record:
-        return next(self._store.records(self.id, index))
+    def compact(self, start: int, end: int, record: Record) -> None:
+        self._execute(partial(compact, self.number, start, end, self._pack([record])))
 
     def abandon(self) -> None:
         if self.owned:
@@ -210,6 +211,7 @@ class SqliteJournal:
         if self._conditions:
             self._deciding, self._conditions = self._conditions, ()
         self.size = len(self._data)
+        self.written += self.size
         for blob in self._content:
             self.size += blob.size
         self._records, self._statements, self._blobs = [], [], []
@@ -272,4 +274,7 @@ class SqliteJournal:
             )
         if self._new is not None:
             return Taken()
+        if self.length >= SPAN:
+            advice = "Have a stream that never ends hand off to a new run now and then."
+            return StoreError(f"Run {self.id} has logged {SPAN:,} records, the most. {advice}")
         return StoreError(f"Another process has taken over run {self.id}, and carries it on.")

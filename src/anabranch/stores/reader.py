@@ -16,6 +16,8 @@ from anabranch.stores import entries
 from anabranch.stores.location import Location, connect
 from anabranch.stores.schema import ANSWERABLE, SPAN
 
+_PAGE = 1 << 22
+"""About how many bytes of a journal are read at once."""
 NUMBER = "(SELECT number FROM runs WHERE id = ?)"
 _RUN = f"SELECT {', '.join(StoredRun._fields)} FROM runs"
 
@@ -100,20 +102,22 @@ class SqliteReader:
 
     def records(self, run: str, start: int = 0) -> Iterator[Record]:
         query = (
-            f"SELECT place - ?1, records FROM journal WHERE place < ?1 + {SPAN} AND place >="
+            f"SELECT place - ?1, count, records FROM journal WHERE place < ?1 + {SPAN} AND place >="
             " (SELECT max(place) FROM journal WHERE place BETWEEN ?1 AND ?1 + ?2)"
             " ORDER BY place LIMIT ?3"
         )
         base, page = self._base(run), 16
         while True:
             rows = self._read(query, base, start, page)
-            for first, data in rows:
-                records = self.unpack(data)[start - first :]
-                start += len(records)
-                yield from records
+            for first, count, data in rows:
+                records = self.unpack(data)
+                if start < first + count:  # a row that was compacted has one record for all
+                    yield from records[start - first :] if len(records) == count else records
+                    start = first + count
             if len(rows) < page:
                 return
-            page = min(page * 8, 1024)
+            size = sum(len(row[2]) for row in rows) // page
+            page = max(2, min(page * 8, 1024, _PAGE // size))
 
     def _base(self, run: str) -> int:
         """The place of its first record."""

@@ -8,8 +8,13 @@ from anabranch.state.wire import Packer
 from anabranch.stores.blobs import write_blobs
 from anabranch.stores.schema import SPAN
 
-# A pruned run has lost the row that a former owner would collide with, so the count is then NULL.
-APPEND = f"INSERT INTO journal VALUES (?1, (SELECT ?2 FROM runs WHERE number = ?1 / {SPAN}), ?3)"
+# Pruning and compacting remove the row that a former owner would collide with, so then the count
+# is NULL. So it is for a journal that has filled its span.
+APPEND = (
+    f"INSERT INTO journal VALUES (?1, (SELECT ?2 FROM runs WHERE number = ?1 / {SPAN}"
+    f" AND ?1 % {SPAN} + ?2 < {SPAN} AND NOT EXISTS"
+    f" (SELECT 1 FROM journal WHERE place > ?1 AND place < (number + 1) * {SPAN})), ?3)"
+)
 ADD_FLOW = "INSERT OR REPLACE INTO flows VALUES (?, ?, ?, ?, ?)"
 
 
@@ -30,6 +35,14 @@ def insert(
     ).lastrowid
     assert number is not None
     return number
+
+
+def compact(number: int, start: int, end: int, data: bytes, db: sqlite3.Connection) -> None:
+    span = (number * SPAN + start, number * SPAN + end)
+    where = "FROM journal WHERE place >= ? AND place < ?"
+    if (first := db.execute(f"SELECT min(place) {where}", span).fetchone()[0]) is not None:
+        db.execute(f"DELETE {where}", span)
+        db.execute("INSERT INTO journal VALUES (?, ?, ?)", (first, span[1] - first, data))
 
 
 class Enqueuing:

@@ -7,7 +7,9 @@ from pathlib import Path
 from anabranch.model.errors import StoreError
 from anabranch.stores.location import PATIENCE, Location, connect
 
-FORMAT = 2
+FORMAT = 3
+OLDEST = 2
+"""The formats from this one on differ only in the kinds of record that they may hold."""
 APPLICATION_ID = int.from_bytes(b"AnBr")
 SPAN = 1 << 32
 """A journal row's place is its run's number times this, plus the index of its first record."""
@@ -80,6 +82,8 @@ def open_for_writing(path: Location) -> sqlite3.Connection:
                 db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 db.execute(f"PRAGMA user_version = {FORMAT}")
             db.execute("COMMIT")
+        elif db.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
+            db.execute(f"PRAGMA user_version = {FORMAT}")
     except (sqlite3.Error, OSError, StoreError) as error:
         if db is not None:
             db.close()
@@ -105,7 +109,7 @@ def _is_new(db: sqlite3.Connection, path: Location) -> bool:
             f"The store {path} has format {version}, and this version of Anabranch reads up to "
             f"{FORMAT}. Upgrade Anabranch. The store was left as it is."
         )
-    if version < FORMAT:
+    if version < OLDEST:
         raise StoreError(
             f"The store {path} has format {version}, which no release of Anabranch has had. "
             "Delete it, or name another file."

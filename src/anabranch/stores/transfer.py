@@ -20,7 +20,7 @@ from anabranch.state.blob import PART
 from anabranch.state.wire import Packer, unpacker
 from anabranch.stores.location import Location, connect
 from anabranch.stores.runs import APPEND
-from anabranch.stores.schema import APPLICATION_ID, FORMAT, SPAN
+from anabranch.stores.schema import APPLICATION_ID, FORMAT, OLDEST, SPAN
 
 EXPORT_ID = int.from_bytes(b"AnBx")
 
@@ -70,7 +70,7 @@ class _Copy:
         length = 0
         for first, count, data in self._summed(query, number * SPAN):
             records = self._refer(data)
-            if first != length or type(records) is not list or len(records) != count:
+            if first != length or type(records) is not list or len(records) not in (count, 1):
                 raise _Damage(f"its journal has a gap at record {length + 1}")
             self._target.execute(APPEND, (new * SPAN + first, count, data))
             length += count
@@ -244,7 +244,7 @@ def _check(source: sqlite3.Connection, path: Path, size: int) -> None:
         raise UsageError(f"{path} is a store, not an export. Export one of its runs first.")
     if application != EXPORT_ID:
         raise UsageError(f"{path} is not an exported run. Name a file that export wrote.")
-    if version != FORMAT:
+    if not OLDEST <= version <= FORMAT:
         advice = "Upgrade Anabranch." if version > FORMAT else "Export the run again."
         raise UsageError(
             f"{path} has format {version}, and this version of Anabranch reads {FORMAT}. {advice}"

@@ -17,8 +17,9 @@ from anabranch.authoring.signatures import BadSignature, describe, name_of
 from anabranch.formats.documents.text import documents_at, read, stem
 from anabranch.formats.documents.tree import Located
 from anabranch.model.errors import FlowError, UsageError
-from anabranch.runtime.code import Definition, Parameter, Strategy
+from anabranch.runtime.code import Definition, Parameter
 from anabranch.runtime.parameters import lazy_part
+from anabranch.runtime.strategy import Strategy
 from anabranch.state import hints
 from anabranch.state.custom import TypeCodec
 

@@ -16,7 +16,8 @@ from anabranch.formats.documents.options import Options, Spot
 from anabranch.formats.documents.tree import located, plain
 from anabranch.model.errors import Refusal, nearest, suggest
 from anabranch.model.graph import DONE, FAILED, MERGE_RULES
-from anabranch.runtime.code import Parameter, Strategy
+from anabranch.runtime.code import Parameter
+from anabranch.runtime.strategy import Strategy
 
 _SETTINGS = ("retry", "timeout", "once")
 _GATHERING = ("join", "on_error", "losers", "merge", "report")

@@ -1,0 +1,188 @@
+"""Many values as they stood at one moment, kept by column.
+
+Where they are dicts or records with the same fields, finding and encoding what has changed takes a
+few passes at C speed, and not a Python call for each field of each. The stored form of a table is
+`[tag, names, columns]`. It leaves out the columns that an earlier table has, and a column of plain
+scalars is its MessagePack, which those who only pass it on need not decode.
+"""
+
+import datetime as dt
+from collections.abc import Sequence
+from decimal import Decimal
+from itertools import chain, repeat
+from operator import is_, itemgetter
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import msgspec
+
+from anabranch.model.errors import ValueRefused
+from anabranch.state.blob import Blob
+from anabranch.state.codec import SCALARS, Codec
+from anabranch.state.masking import refuse_revealed, refused
+from anabranch.state.records import Shape, shape_of
+from anabranch.state.wire import Wire, same
+
+PLAIN = SCALARS - {Blob}
+_FROZEN = SCALARS | {dt.date, dt.datetime, dt.time, dt.timedelta, Decimal, UUID}
+_WHOLE = ""
+"""The name of the only column of values that have no fields in common."""
+_pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+
+
+class _Column(NamedTuple):
+    kept: list[Any] | None
+    """Its values, if none of them can change."""
+    stored: bytes | list[Wire] | None
+    """None until it is asked for, if the values are plain."""
+
+    @classmethod
+    def of(cls, codec: Codec, values: list[Any], *, plain: bool, packs: bool) -> "_Column":
+        kinds = PLAIN if plain else set(map(type, values))
+        if kinds <= PLAIN:
+            try:
+                return cls(values, _packed(values) if packs else None)
+            except (OverflowError, UnicodeError):
+                pass
+        return cls(values if kinds <= _FROZEN else None, [codec.encode(each, 1) for each in values])
+
+    def values(self, codec: Codec) -> list[Any]:
+        return _decoded(codec, self.stored) if self.kept is None else self.kept
+
+    def pick(self, places: Sequence[int]) -> "_Column":
+        kept, wires = (
+            list(map(each.__getitem__, places)) if isinstance(each, list) else None for each in self
+        )
+        return _Column(kept, wires)
+
+
+def _packed(values: list[Any]) -> bytes:
+    packed = _pack(values)
+    if refused:
+        refuse_revealed(packed)
+    return packed
+
+
+def _decoded(codec: Codec, stored: Wire) -> list[Any]:
+    values: list[Any] = _unpack(stored) if type(stored) is bytes else codec.decode(stored)
+    return values
+
+
+class Table:
+    """`changes` is its stored form: what `revise` needs to get here from the table before it."""
+
+    changes: Wire = None
+
+    def __init__(self, codec: Codec, tag: str | None, names: list[str] | None, size: int) -> None:
+        self._codec, self._tag, self.names, self._size = codec, tag, names, size
+        self._columns: dict[str, _Column] = {}
+
+    @classmethod
+    def of(
+        cls, codec: Codec, rows: list[Any], before: "Table | None" = None, *,
+        stores: bool = True, plain: bool = False,
+    ) -> "Table":  # fmt: skip
+        """Raises ValueRefused. `plain` vouches that all fields are plain scalars.
+
+        After a table `before` them, the rows get copies of what can change, so that they share
+        nothing and are just what a resumed run would have.
+        """
+        shape, names, flat = _layout(codec, rows)
+        table = cls(codec, codec.tag(shape.cls) if shape else None, names, len(rows))
+        old = before._columns if before and (before.names is None) == (names is None) else {}
+        changed: dict[str, Wire] = {}
+        for at, name in enumerate([_WHOLE] if names is None else names):
+            values, former = flat[at :: len(names or [_WHOLE])], old.get(name)
+            if former and former.kept is not None and all(map(is_, values, former.kept)):
+                table._columns[name] = former
+                continue
+            column = _Column.of(codec, values, plain=plain and names is not None, packs=stores)
+            table._columns[name] = column
+            if not (former and former.kept is None and same(former.stored, column.stored)):
+                changed[name] = column.stored
+            if before and column.kept is None:
+                _put(rows, shape, name if names is not None else None, column.values(codec))
+        if stores:
+            if refused:
+                codec.encode(names)
+            table.changes = [table._tag, names, changed]
+        return table
+
+    def pick(self, places: Sequence[int]) -> "Table":
+        table = Table(self._codec, self._tag, self.names, len(places))
+        table._columns = {name: each.pick(places) for name, each in self._columns.items()}
+        return table
+
+    def rows(self) -> list[Any]:
+        """New values."""
+        columns = {name: each.values(self._codec) for name, each in self._columns.items()}
+        return _built(self._codec, self._tag, self.names, columns, self._size)
+
+
+def revise(codec: Codec, changes: Wire, rows: list[Any] | int) -> list[Any]:
+    """New rows, from a table's stored form and the rows before it, or else their number."""
+    tag, names, stored = changes
+    columns = {name: _decoded(codec, each) for name, each in stored.items()}
+    if isinstance(rows, int):
+        return _built(codec, tag, names, columns, rows)
+    if names is None:
+        return columns.get(_WHOLE, rows)
+    fields = [each if type(each) is dict else _fields(each) for each in rows]
+    columns |= {name: list(map(itemgetter(name), fields)) for name in names if name not in columns}
+    return _built(codec, tag, names, columns, len(rows))
+
+
+def _fields(record: Any) -> Any:
+    shape = shape_of(type(record))
+    assert shape is not None
+    return shape.read(record)
+
+
+def _built(
+    codec: Codec, tag: str | None, names: list[str] | None, columns: dict[str, Any], size: int
+) -> list[Any]:
+    if names is None:
+        return list(columns[_WHOLE])
+    values = zip(*map(columns.__getitem__, names), strict=True) if names else repeat((), size)
+    rows = map(dict, map(zip, repeat(names), values))
+    return list(rows) if tag is None else [codec.build(tag, each) for each in rows]
+
+
+def _layout(codec: Codec, rows: list[Any]) -> tuple[Shape | None, list[str] | None, list[Any]]:
+    """Their class and the names of their fields, if they agree in those, and all their values."""
+    kinds = set(map(type, rows))
+    cls = kinds.pop() if len(kinds) == 1 else None
+    shape = shape_of(cls) if cls and not codec.codec_for(cls) else None
+    if cls is dict or shape:
+        fields: list[Any] = shape.read_all(rows) if shape else rows
+        names = list(fields[0])
+        is_even = list(chain.from_iterable(fields)) == names * len(rows)
+        if is_even and all(type(name) is str and _is_encodable(name) for name in names):
+            return shape, names, list(chain.from_iterable(map(dict.values, fields)))
+    return None, None, rows.copy()
+
+
+def _is_encodable(name: str) -> bool:
+    return name.isascii() or name.encode(errors="replace").decode() == name
+
+
+def _put(rows: list[Any], shape: Shape | None, name: str | None, values: list[Any]) -> None:
+    if name is None:
+        rows[:] = values
+        return
+    for row, value in zip(rows, values, strict=True):
+        if shape is None:
+            row[name] = value
+        else:
+            shape.put(row, name, value)
+
+
+def refusals(codec: Codec, rows: list[Any]) -> dict[int, ValueRefused]:
+    """Why each row that cannot be stored cannot."""
+    found = {}
+    for at, row in enumerate(rows):
+        try:
+            codec.encode(row)
+        except ValueRefused as refusal:
+            found[at] = refusal
+    return found
