@@ -388,7 +388,7 @@ class Held:
 @pytest.fixture
 def endless_stint(monkeypatch):
     """Only a stop, and not the passing of time, brings a pulling thread back."""
-    monkeypatch.setattr("anabranch.runtime.scatter._STINT", 1000)
+    monkeypatch.setattr("anabranch.runtime.scattering._STINT", 1000)
 
 
 @pytest.mark.usefixtures("endless_stint")

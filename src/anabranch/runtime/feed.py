@@ -67,7 +67,7 @@ class Feed:
     error: BaseException | None = None
     is_plain = True
     """Whether all items so far are plain scalars, or dicts of them."""
-    _task: asyncio.Task[None] | None = None
+    task: asyncio.Task[None] | None = None
     _peek: asyncio.TimerHandle | None = None
 
     def __init__(
@@ -93,7 +93,7 @@ class Feed:
 
     def open(self, state: Any) -> None:
         if self._code.is_async:
-            self._task = self._run.host.spawn(self._pull_async(state))
+            self.task = self._run.host.spawn(self._pull_async(state))
         else:
             self._run.host.threads.run(self._pull, state)
 
@@ -112,6 +112,12 @@ class Feed:
         if self._peek is not None:
             self._peek.cancel()
         self._peek = self._run.host.loop.call_later(patience, self._lose_patience)
+
+    @property
+    def owed(self) -> int:
+        """The number of the item that it has been asked for and has not given, or else 0."""
+        is_owing = self._granted > self._taken and not (self.position.ended or self._closed)
+        return self._taken + 1 if is_owing else 0
 
     def _lose_patience(self) -> None:
         self._is_slow = True
@@ -144,7 +150,7 @@ class Feed:
     def close(self) -> None:
         self._closed = self._context._abandoned = True
         self._grants.put(0)
-        for each in (self._task, self._peek):
+        for each in (self.task, self._peek):
             if each is not None:
                 each.cancel()
 
@@ -217,7 +223,7 @@ class Feed:
             raise SourceChanged(
                 f"the source {self.label!r} gave {how}, in place of the {self.position.since:,} "
                 f"that were read from {start} before. Put back what it reads, or start a new run. "
-                "To go on without a replay, a source sets ctx.cursor after the items that it covers."
+                "To go on without a replay, a source sets ctx.cursor after what that covers."
             )
 
     def _pull(self, state: Any) -> None:

@@ -28,7 +28,7 @@ from anabranch.state.blob import Blob
 from anabranch.state.changes import Change
 from anabranch.state.codec import SCALARS
 from anabranch.state.readonly import read_only
-from anabranch.state.wire import Packer, SnapshotPacker
+from anabranch.state.wire import Packer, SnapshotPacker, Wire
 from anabranch.state.working import State
 
 GATHER = "gather"
@@ -75,12 +75,12 @@ class Fold:
         self._bad = _parts(scatter.errors, named.strategies.get(scatter.errors_strategy or ""))
         self._sinks = [each for each in (*self._good, *self._bad) if isinstance(each, Sink)]
         self.wanted, self._every = bool(self._good), max(EVERY, width)
-        self._room = self._every + 2 * width
+        self._room = 2 * width
         self._writers: dict[Sink, Writer] = {}
         self._turn = threading.Lock()
         self._blocks: dict[int, Block] = {}
         self._noted: list[int] = []
-        self._held, self._overdue, self._rest = 0, False, 0.0
+        self._held, self._put, self._overdue, self._rest = 0, 0, False, 0.0
         if self._run.journal is None:
             state = State.of(self._codec, strand.state.snapshot())
         else:
@@ -109,6 +109,10 @@ class Fold:
             done.update(chain.from_iterable(range(*each) for each in spans))
         for index in [key for key in notes if type(key) is int]:
             port, value, failure = notes.pop(index)
+            if index in done:
+                self._noted.append(index)
+                self._item(index)
+                continue
             value = Failure.decode(failure).summary() if failure else self._codec.decode(value)
             self._one(index, port, value)
             done.add(index)
@@ -157,14 +161,18 @@ class Fold:
             if self.folded not in self._blocks:
                 await self._fetch(self._away[self.folded])
             await self._fold(self._next())
-            if self.folded - self._saved >= self._every and monotonic() >= self._rest:
+            if self._is_due():
                 await self.save()
         if self._run.journal is not None and self._held > self._room:
-            await self.save(puts_away=True)
-        elif self._overdue:
+            self._put_away()
+        if self._overdue or self._is_due():
             await self.save()
         elif self.folded > self._saved and self._timer is None and self._sinks:
             self._timer = self._run.host.clock.call_at(self._run.now() + _PATIENCE, self._remind)
+
+    def _is_due(self) -> bool:
+        unsaved = self.folded - self._saved + self._put
+        return unsaved >= self._every and monotonic() >= self._rest
 
     async def pause(self) -> None:
         """The run may leave memory, so what the sinks have been given should be safe."""
@@ -211,7 +219,7 @@ class Fold:
             strategy.fold_all(self._own.working(), share)
         self.folded, self._failed = self.folded + len(results), self._failed + len(bad or ())
 
-    async def save(self, *, puts_away: bool = False) -> None:
+    async def save(self) -> None:
         self._overdue = False
         saved = [await self._write(each, methodcaller("save")) for each in self._sinks]
         began, self._positions = monotonic(), self._codec.encode(saved)
@@ -224,13 +232,14 @@ class Fold:
         ]
         for key in gone:
             del self._early[key]
-        if puts_away:
+        if self._early:
             self._put_away()
+        self._put = 0
         gone += [index for index in self._noted if index not in self._blocks]
         self._noted = [index for index in self._noted if index in self._blocks]
         if self._run.journal is not None:
             strand.log(records.FORGET, gone)
-        self.release(None if puts_away else self.folded)
+        self.release(None if self._early else self.folded)
         # Committing a large fold looks at all of it, which must stay a small part of the work.
         if (spent := monotonic() - began) > 0.002:
             self._rest = monotonic() + 10 * spent
@@ -243,9 +252,17 @@ class Fold:
         blocks.sort()
         encode, packer, store = self._codec.encode, SnapshotPacker(), self._run.host.store
         assert store is not None
-        wires = [[each.ports, encode(each.values), encode(each.items())] for _, each in blocks]
+        spans: list[list[int]] = []
+        wires: list[list[list[Wire]]] = []
+        for first, each in blocks:
+            if not spans or spans[-1][1] != first:
+                spans.append([first, first])
+                wires.append([[], [], []])
+            spans[-1][1] += len(each.ports)
+            self._put += len(each.ports)
+            for whole, part in zip(wires[-1], (each.ports, each.values, each.items()), strict=True):
+                whole += encode(part)
         blob, key = Blob(packer.pack(wires)), f"{EARLY}{blocks[0][0]}"
-        spans = [[first, first + len(each.ports)] for first, each in blocks]
         self._strand.log(records.NOTE, key, 0, [blob, spans, packer.take()])
         self._early[key] = [store.unpack(Packer().pack(blob)), spans, None]
         self._away |= {first: key for first, _ in spans}
@@ -270,6 +287,7 @@ class Fold:
             await self.save()
         for each in self._sinks:
             await self._write(each, methodcaller("finish"))
+        self._own.changes()
         changes = self._strand.replace(self._own.state.settled())
         return port_for(self.folded, self._failed) if self._tolerant else DONE, changes
 

@@ -5,6 +5,7 @@ from typing import Any
 from anabranch.model.errors import LoopExhausted
 from anabranch.model.graph import DONE, OUT, Break, Continue, Loop
 from anabranch.runtime.calls import ask
+from anabranch.runtime.parameters import holds
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
 from anabranch.runtime.walk import walk
@@ -71,7 +72,7 @@ async def _holds(strand: Strand, body: Strand, condition: str | None) -> bool:
     code = strand.step.plan.definition.code[condition]
     answer = await ask(body, code, strand.working(code.function))
     strand.save()
-    return bool(answer)
+    return holds(answer)
 
 
 def _exhausted(strand: Strand, step: Step[Loop], passes: int) -> Step[Any]:

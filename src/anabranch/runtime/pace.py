@@ -3,12 +3,15 @@
 import asyncio
 from collections import deque
 from dataclasses import replace
+from functools import partial
 
 from anabranch.contracts.clock import Clock
 from anabranch.model.pace import Adaptive, Rate
 from anabranch.runtime.calls import AWAIT, call
 from anabranch.runtime.crew import Bell
 from anabranch.runtime.strand import Strand
+
+TURN = replace(AWAIT, function=lambda enter: enter())
 
 
 class _Gate:
@@ -38,7 +41,7 @@ async def take_turn(strand: Strand, rate: Rate) -> None:
     host, key = strand.run.host, rate.name or id(rate)
     if key not in host.gates:
         host.gates[key] = _Gate(rate, host.clock)
-    await call(strand, replace(AWAIT, function=host.gates[key].enter), rate)
+    await call(strand, TURN, partial(host.gates[key].enter, rate))
 
 
 class Throttle:

@@ -58,6 +58,10 @@ class Strategy:
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     """What it was made from, which is how a document names it."""
 
+    def __init_subclass__(cls) -> None:
+        if "fold" in vars(cls) and "fold_all" not in vars(cls):  # or its base's would pass it by
+            cls.fold_all = Strategy.fold_all  # type: ignore[method-assign]
+
     def __new__(cls, *positional: Any, **named: Any) -> Self:
         made = super().__new__(cls)
         made._arguments = positional, named

@@ -61,7 +61,7 @@ class Streaming(Scattering):
         self._pulls: deque[range] = deque()
         stored: Any = strand.notes.get(SOURCES) or (0, {})
         self.total, positions = stored
-        self._feeds = [
+        self.feeds = [
             Feed(
                 strand, label, code, Position(*positions.get(label, ())), self.crew.bell.ring,
                 tolerant=self.tolerant,
@@ -110,7 +110,7 @@ class Streaming(Scattering):
             return
         if not self._is_open:
             self._is_open, view = True, read_only(self.strand.state.snapshot())
-            for feed in self._feeds:
+            for feed in self.feeds:
                 if not feed.position.ended:
                     feed.open(view)
         self._collect()
@@ -118,7 +118,7 @@ class Streaming(Scattering):
             pulled = list(islice(self._listed, room))
             self._admit([at for at, _ in pulled], [item for _, item in pulled])
             self._listed = self._listed if len(pulled) == room else None
-        live = [feed for feed in self._feeds if not feed.position.ended]
+        live = [feed for feed in self.feeds if not feed.position.ended]
         if self.failure is not None:
             self._cut_off()
         elif live and (room := self._room()) > 0:
@@ -143,7 +143,7 @@ class Streaming(Scattering):
             self._room()
 
     def _collect(self) -> None:
-        for feed in self._feeds:
+        for feed in self.feeds:
             if not feed.position.ended:
                 before, error = feed.position, feed.error
                 if (items := feed.take()) or feed.position != before:
@@ -154,7 +154,7 @@ class Streaming(Scattering):
 
     def _log(self, feed: Feed, items: list[Any]) -> None:
         strand, indexes = self.strand, range(self.total, self.total + len(items))
-        self.is_plain = not self._resumed and all(each.is_plain for each in self._feeds)
+        self.is_plain = not self._resumed and all(each.is_plain for each in self.feeds)
         bad = {} if feed.is_plain else {at: it for at, it in enumerate(items) if type(it) is Bad}
         for at, each in bad.items():
             items[at] = each.item
@@ -172,7 +172,7 @@ class Streaming(Scattering):
                     table = Table.of(strand.run.codec, items)
                 strand.log(records.NOTE, f"{PULLED}{self.total}", 0, [len(items), table.changes])
                 self._pulls.append(indexes)
-            positions = {each.label: list(each.position) for each in self._feeds}
+            positions = {each.label: list(each.position) for each in self.feeds}
             strand.log(records.NOTE, SOURCES, 0, [indexes.stop, positions])
         self.total = indexes.stop
         self._admit(indexes, items, errors)
@@ -222,7 +222,7 @@ class Streaming(Scattering):
 
     def _cut_off(self) -> None:
         """Nothing more comes in. What is waiting is left, or fails for the deadline."""
-        cut = [feed.label for feed in self._feeds if not feed.position.ended]
+        cut = [feed.label for feed in self.feeds if not feed.position.ended]
         self._close()
         if self.expired and not self.strand.stopped and self.failure is None:
             if cut:
@@ -237,20 +237,20 @@ class Streaming(Scattering):
         self.hands_wanted = len(self.fresh)
 
     def _close(self) -> None:
-        for feed in self._feeds:
+        for feed in self.feeds:
             feed.close()
         if self._batcher is not None and not self.expired:
             self._batcher.flush()
 
     @property
     def _is_cut_short(self) -> bool:
-        return not all(each.position.ended for each in self._feeds)
+        return not all(each.position.ended for each in self.feeds)
 
     @property
     def _expects_more(self) -> bool:
         if self.strand.stopped or self.failure is not None:
             return False
-        return self._listed is not None or not all(each.position.ended for each in self._feeds)
+        return self._listed is not None or not all(each.position.ended for each in self.feeds)
 
     # Batches
 

@@ -127,8 +127,9 @@ def revise(codec: Codec, changes: Wire, rows: list[Any] | int) -> list[Any]:
         return _built(codec, tag, names, columns, rows)
     if names is None:
         return columns.get(_WHOLE, rows)
-    fields = [each if type(each) is dict else _fields(each) for each in rows]
-    columns |= {name: list(map(itemgetter(name), fields)) for name in names if name not in columns}
+    if kept := [name for name in names if name not in columns]:
+        fields = [each if type(each) is dict else _fields(each) for each in rows]
+        columns |= {name: list(map(itemgetter(name), fields)) for name in kept}
     return _built(codec, tag, names, columns, len(rows))
 
 

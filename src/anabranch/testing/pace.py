@@ -8,6 +8,8 @@ from typing import Any
 
 from anabranch.engine.durable import Durable
 from anabranch.runtime import calls
+from anabranch.runtime.pace import TURN
+from anabranch.runtime.stream import Streaming
 from anabranch.stores.sqlite import SqliteStore
 from anabranch.testing.clock import VirtualClock
 
@@ -15,23 +17,25 @@ _LOOK = 0.001
 _TURNS = 8
 """Turns of the loop in which a result gets from one task to another, through any gather."""
 
-_OWN_WAITS = (calls.AWAIT.function, asyncio.Lock.acquire, asyncio.Event.wait)
+_OWN_WAITS = (calls.AWAIT.function, TURN.function, asyncio.Lock.acquire, asyncio.Event.wait)
 """What the runtime calls as it does user code, to wait for a back-off or for a turn."""
 
 
 class Pace:
     def __init__(self, runs: Durable, store: SqliteStore, clock: VirtualClock) -> None:
         self._runs, self._store, self._clock = runs, store, clock
-        self._moving = asyncio.Lock()
+        self._moving, self._asleep = asyncio.Lock(), set[object]()
         self._seen: dict[object, tuple[float, float]] = {}
         """The real and the virtual time at which each call that is at work was first seen."""
 
     async def sleep(self, seconds: float) -> None:
         woken = asyncio.Event()
         timer = self._clock.call_at(self._clock.now() + seconds, woken.set)
+        self._asleep.add(task := asyncio.current_task())
         try:
             await woken.wait()
         finally:
+            self._asleep.discard(task)
             timer.cancel()
 
     async def keep(self) -> None:
@@ -70,7 +74,7 @@ class Pace:
         """How far the clock may go. No call gets older than it really is, unless it has hung."""
         real = monotonic()
         first = real, self._clock.now()
-        working = filter(None, map(_work_of, self._calling()))
+        working = [*filter(None, map(_work_of, self._calling())), *self._pulling()]
         self._seen = {call: self._seen.get(call, first) for call in working}
         ages = [(real - began, virtual) for began, virtual in self._seen.values()]
         return min((virtual + age for age, virtual in ages if age < patience), default=inf)
@@ -94,6 +98,14 @@ class Pace:
     def _calling(self) -> set[asyncio.Task[Any]]:
         strands = (strand for run in self._runs.live.values() for strand in run.root.family())
         return {strand.task for strand in strands if strand.task is not None}
+
+    def _pulling(self) -> Iterator[object]:
+        """The sources that owe items, unless they only wait for time."""
+        for run in self._runs.live.values():
+            for strand in run.root.family():
+                for feed in strand.memo.feeds if isinstance(strand.memo, Streaming) else ():
+                    if feed.owed and feed.task not in self._asleep:
+                        yield feed, feed.owed
 
     def _is_awaited(self) -> bool:
         runs = self._runs

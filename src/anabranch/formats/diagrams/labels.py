@@ -84,7 +84,7 @@ def _about(each: g.Placement, flow: Definition) -> Iterator[str]:
         case g.Embedded():
             yield f"one of {len(each.flows)}, by {each.by}"
         case g.Scatter():
-            yield f"for each item in {_bare(each.over).rstrip('?')}"
+            yield f"for each item in {_bare(each.over or ', '.join(each.sources)).rstrip('?')}"
         case g.Loop():
             if each.over:
                 yield f"for each {each.item or 'item'} in {_bare(each.over).rstrip('?')}"
