@@ -161,4 +161,4 @@ async def test_a_former_owner_leaves_a_later_snapshot_alone(durable, monkeypatch
     monkeypatch.setattr(snapshot, "WORTH", 0)
     run = await durable.run(Flow("f", Box, [say("a"), say("b"), say("c")]), Box())
     later = durable.store.snapshot(run.id)
-    assert snapshot.take(durable.store, run.id, 2) > later.length
+    assert snapshot.take(durable.store, run.id, 2)[0] > later.length

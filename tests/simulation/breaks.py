@@ -31,7 +31,7 @@ BREAKS = [
         "    if (stored := None) is not None:\n",
     ),
     Break(
-        "a resume forgets a scatter's finished items", "runtime/harvest.py",
+        "a resume forgets a scatter's finished items", "runtime/scattering.py",
         "        if len(strand.notes) > 1:\n", "        if False:\n",
     ),
     Break(
@@ -95,7 +95,8 @@ BREAKS = [
     ),
     Break(
         "a former owner can still write", "stores/runs.py",
-        'APPEND = f"INSERT INTO', 'APPEND = f"INSERT OR REPLACE INTO',
+        '\n\ndef insert(',
+        '\nAPPEND = "INSERT OR REPLACE INTO journal VALUES (?, ?, ?)"\n\n\ndef insert(',
     ),
     Break(
         "a parked run's timer is not stored", "runtime/execution.py",
