@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: setup demo test soak breaks lint bench costs bench-documents bench-webhooks
+.PHONY: setup demo test soak breaks lint bench costs bench-documents bench-executors bench-webhooks
 
 setup: .venv/.dev
 
@@ -30,7 +30,7 @@ bench: .venv-bench/.peers
 costs: .venv/.dev
 	$(BIN)/python benchmarks/costs.py $(ONLY)
 
-bench-documents bench-webhooks: bench-%: .venv/.dev
+bench-documents bench-executors bench-webhooks: bench-%: .venv/.dev
 	$(BIN)/python benchmarks/$*.py $(ONLY)
 
 .venv/.examples .venv/.dev: .venv/.%: pyproject.toml constraints.txt

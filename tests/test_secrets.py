@@ -45,7 +45,7 @@ def canary(monkeypatch):
     monkeypatch.setenv("TEST_TOKEN", CANARY)
     yield
     known = masking.masked, masking.refused, masking._masked_values, masking._refused_values
-    for each in (*known, secret._names):
+    for each in (*known, secret.names):
         each.clear()
 
 

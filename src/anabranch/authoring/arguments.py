@@ -35,6 +35,9 @@ def _wrong(step: Step[Any]) -> Iterator[tuple[str, Any, str]]:
                 form = _MAPPINGS[option]
                 message = f"{option} must be a dict like {form}, not {value!r:.60}."
                 yield option, _stand_in(option, value), message
+    if step.executor is not None and not _is_name(step.executor):
+        advice = 'such as "process". Engine(executors=...) binds a role to an executor'
+        yield "executor", None, f"executor= takes a role, {advice}. It got {step.executor!r:.60}."
     if step._bad_routes:
         message = f'.route() takes a dict like {{"port": body}}, not {step._bad_routes[0]!r:.60}.'
         yield "routes", step.routes, message

@@ -24,6 +24,7 @@ class Step(Generic[S_contra]):
 
     name: str | None = None
     routes: Mapping[str, Any] = {}
+    executor: str | None = None
     _bad_routes: tuple[object, ...] = ()
     """What `route` was given in place of a dict. It is reported with the flow's other faults."""
     _undo: Any = None

@@ -88,10 +88,11 @@ class Flow(Step[Any], Generic[S]):
         *,
         inputs: Mapping[str, str] | None = None,
         outputs: Mapping[str, str] | None = None,
+        executor: str | None = None,
         name: str | None = None,
     ) -> Embed:
         """This flow as a step, with paths mapped in and out as `{destination: source}`."""
-        return Embed(self, inputs=inputs, outputs=outputs, name=name)
+        return Embed(self, inputs=inputs, outputs=outputs, executor=executor, name=name)
 
     def with_(self, **parameters: Any) -> Embed:
         """This flow as a step, with values for paths of its state or for what `prepare` takes.

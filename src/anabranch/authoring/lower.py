@@ -135,6 +135,8 @@ class Lowering:
             return
         placement, ports = self._placement(step, id, out)
         out.append(placement)
+        if not isinstance(placement, g.Gather):
+            placement.executor = step.executor
         placement.routes = dict.fromkeys(ports.onward, following)
         if step._undo is not None:
             placement.undo = self._graph(step._undo, f"{id}:undo")
@@ -201,7 +203,7 @@ class Lowering:
         out: list[g.Placement],
     ) -> None:
         """Adds a split and its branches. What follows is routed from the gather."""
-        split = g.Split(id=id, gather=gather, timeout=seconds(step.timeout))
+        split = g.Split(id=id, gather=gather, timeout=seconds(step.timeout), executor=step.executor)
         out.append(split)
         for branch, needed in (step.needs or {}).items():
             names = [needed] if isinstance(needed, str) else dict.fromkeys(needed)

@@ -45,6 +45,7 @@ class Node(Given[S_contra], Generic[S_contra, A, R]):
         rate: Rate | None = None,
         ports: FromParameters | None = None,
         check: FromParameters | None = None,
+        executor: str | None = None,
     ) -> None:
         if not callable(function):
             raise TypeError(f"@node goes on a function, not {function!r}. Did you mean name=...?")
@@ -53,10 +54,11 @@ class Node(Given[S_contra], Generic[S_contra, A, R]):
         self.node_name = name_of(function) if name is None else name
         self.retry, self.timeout, self.batch, self.once = retry, timeout, batch, once
         self.rate, self.ports, self.check = rate, ports, check
+        self.executor = executor
 
     @property
     def settings(self) -> dict[str, Any]:
-        names = ("retry", "timeout", "batch", "once", "rate", "ports", "check")
+        names = ("retry", "timeout", "batch", "once", "rate", "ports", "check", "executor")
         return {"name": self.node_name} | {name: getattr(self, name) for name in names}
 
     def __call__(self, *args: A.args, **kwargs: A.kwargs) -> R:
@@ -123,6 +125,7 @@ class _Options(TypedDict, total=False):
     rate: Rate | None
     ports: FromParameters | None
     check: FromParameters | None
+    executor: str | None
 
 
 @overload
@@ -151,7 +154,8 @@ def node(function: Any = None, /, **options: Any) -> Any:
     Its return type declares its ports: `Literal["a", "b"]`, or None for the one port "done".
     `timeout` limits each try. With `batch=True` it takes a list of states, and returns a port
     for each. With `once=True`, wherever another node would be called again though it may have
-    had its effect, the strand parks and asks.
+    had its effect, the strand parks and asks. `executor` is the role of the executor that it runs
+    in, such as "process".
 
     Its keyword-only arguments are its parameters. `ports` and `check` are functions of those, as
     a flow has written them: the one gives its ports, and the other what is wrong with them.

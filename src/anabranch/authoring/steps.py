@@ -42,6 +42,7 @@ class Split(_Routable[S, Plain]):
     merge: Mapping[str, Rule] = field(default_factory=dict)
     timeout: Duration | None = None
     report: str | None = None
+    executor: str | None = None
     name: str | None = None
 
 
@@ -50,6 +51,8 @@ class Scatter(
     _Routable[Any, Plain | Literal["all_success", "partial", "all_error", "empty"]], Given[Any]
 ):
     """Run `body` for each item of the list at `over`, `concurrency` at a time.
+
+    That is 16 by default, or what keeps the workers of its `executor` busy.
 
     `over` may be a source instead, or several by name. With `batch`, `concurrency` and `rate` count
     batches, and a plain function gets a list of items and returns a list.
@@ -67,7 +70,7 @@ class Scatter(
     into: str | Strategy | Sequence[Strategy] | None = None
     batch: int | Batch | None = None
     rate: Rate | None = None
-    concurrency: int | str | Adaptive = 16
+    concurrency: int | str | Adaptive | None = None
     deadline: Duration | str | None = None
     on_error: OnError = "fail"
     errors: str | Strategy | Sequence[Strategy] | None = None
@@ -75,6 +78,7 @@ class Scatter(
     inputs: Mapping[str, str] = field(default_factory=dict)
     retry: Retry | None = None
     timeout: Duration | None = None
+    executor: str | None = None
     name: str | None = None
 
 
@@ -94,6 +98,7 @@ class Loop(_Routable[S, Plain | Literal["exhausted"]]):
     until: Predicate[Any] | str | None = None
     skip: Predicate[Any] | str | None = None
     max_iterations: int | None = None
+    executor: str | None = None
     name: str | None = None
 
 
@@ -111,6 +116,7 @@ class Try(_Routable[S, Plain]):
     catch: Body[S] | None = None
     fallback: Mapping[str, Any] | None = None
     finally_: Body[S] | None = None
+    executor: str | None = None
     name: str | None = None
 
 
@@ -124,8 +130,10 @@ class Group(_Routable[S, Plain]):
         *,
         timeout: Duration | None = None,
         on_error: OnError = "fail",
+        executor: str | None = None,
     ) -> None:
         self.name, self.body, self.timeout, self.on_error = name, body, timeout, on_error
+        self.executor = executor
 
 
 @dataclass(eq=False)
@@ -142,6 +150,7 @@ class Embed(_Routable[Any, str], Given[Any]):
     by: str | None = None
     inputs: Mapping[str, str] | None = None
     outputs: Mapping[str, str] | None = None
+    executor: str | None = None
     name: str | None = None
 
 

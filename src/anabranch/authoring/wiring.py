@@ -26,6 +26,7 @@ class Fork(Step[Any]):
     needs: Mapping[str, Sequence[str]] = field(default_factory=dict)
     timeout: float | None = None
     rejoin: str | None = None
+    executor: str | None = None
 
 
 @dataclass(eq=False)

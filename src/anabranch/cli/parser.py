@@ -81,6 +81,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if args.command is None:
         parser.exit(2, parser.format_help())
     args.app += args.more_app
+    bound = (getattr(args, f"{app}_executors", ()) for app in ("app", "more_app"))
+    args.executors = {role: address for each in bound for role, address in each}
     return args
 
 
@@ -98,7 +100,19 @@ def _add_shared(parser: argparse.ArgumentParser, app: str) -> None:
         "--app", action="append", dest=app, metavar="FILE|MODULE",
         help="code, a document or a folder/ of them; may be repeated",
     )  # fmt: skip
+    group.add_argument(
+        "--executor", action="append", dest=f"{app}_executors", type=_binding,
+        metavar="ROLE=ADDRESS",
+        help="bind a role to local, process, process:N or a Dask scheduler; may be repeated",
+    )  # fmt: skip
     group.add_argument("--json", action="store_true", help="print the result as JSON, alone")
+
+
+def _binding(text: str) -> tuple[str, str]:
+    role, _, address = text.partition("=")
+    if not (role and address):
+        raise argparse.ArgumentTypeError(f"expected such as big=tcp://host:8786, got {text!r}")
+    return role, address
 
 
 def _count(text: str) -> int:

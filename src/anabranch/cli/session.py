@@ -33,6 +33,7 @@ class Session:
         if args.store is None:
             self.named_store = os.environ.get("ANABRANCH_STORE") or None
         self.path = locate(default_store() if args.store is None else args.store)
+        self.executors: dict[str, str] = args.executors
         self.began = time.time()
         self.carry_on: str | None = None
         """The command that goes on with the run, once this one has begun to work on it."""
@@ -52,7 +53,7 @@ class Session:
             raise StoreError(f"There is no store at {self.path}. Name another with --store.")
         # No timers: a short command must not start on other runs' work and then drop it.
         async with Engine(
-            self.path, flows=[*BUILT_IN, *self.app.flows], timers=False
+            self.path, flows=[*BUILT_IN, *self.app.flows], executors=self.executors, timers=False
         ) as self.engine:
             yield self.engine
 
@@ -88,6 +89,7 @@ class Session:
     ) -> str:
         """A command on this store, quoted for a shell."""
         options = [*options, *(("--app", source) for source in app)]
+        options += [("--executor", "=".join(each)) for each in self.executors.items()]
         options += [("--store", self.named_store)] if self.named_store else []
         words = [
             word

@@ -119,6 +119,11 @@ class Durable:
         self, run: StoredRun, flow: Flow[Any], timeout: float | None
     ) -> Execution | None:
         self.must_be_open(run.id)
+        try:
+            self.host.must_bind(flow.plan.executors)
+        except UsageError as error:
+            self._set_aside(run.id, flow, error)
+            raise
         if (journal := await self.store.claim(run)) is None:
             return self.live.get(run.id)
         execution = Execution(self.host, flow.plan, flow.codec, run.id)

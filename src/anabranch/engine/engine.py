@@ -20,6 +20,7 @@ from anabranch.engine.run import Run, checked
 from anabranch.engine.runner import Request, Started, run_id
 from anabranch.engine.sync import Blocking
 from anabranch.engine.volatile import Volatile
+from anabranch.executors import bind
 from anabranch.model.errors import UsageError, suggest
 from anabranch.model.lifecycle import UNFINISHED, Status
 from anabranch.model.retry import Duration
@@ -40,7 +41,8 @@ class Engine(Opening):
     `.anabranch/`. With None there is no journal: that is fastest, but a run cannot wait for an
     answer or be resumed. `flows` are those whose runs it can carry on. While it is open it fires
     their timers, unless `timers` is False. `deps` reaches nodes as `ctx.deps`. A `Secret` is looked
-    up in `secrets`, and then in the environment.
+    up in `secrets`, and then in the environment. `executors` binds the roles that flows name, each
+    to "local", "process", a Dask scheduler's address or client, or an `Executor`.
 
     Closing it cancels nothing: unfinished runs stay in the store, ready to be resumed.
     """
@@ -52,6 +54,7 @@ class Engine(Opening):
         flows: Iterable[Flow[Any]] = (),
         deps: Any = None,
         secrets: Mapping[str, str] | None = None,
+        executors: Mapping[str, Any] | None = None,
         clock: Clock | None = None,
         timers: bool = True,
     ) -> None:
@@ -62,6 +65,7 @@ class Engine(Opening):
             if not isinstance(flow, Flow):
                 raise UsageError(f"flows= takes a list of Flows, and {flow!r:.60} is none.")
         self._clock, self._secrets = clock or SystemClock(), secrets
+        self._executors = bind(executors)
         self._bridge = Bridge()
         self.sync = Blocking(self, self._bridge)
         """The same methods, blocking."""

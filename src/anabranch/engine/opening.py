@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from anabranch.authoring.flow import Flow
 from anabranch.contracts.clock import Clock
+from anabranch.contracts.executor import Executor
 from anabranch.contracts.store import Store
 from anabranch.engine.bridge import Bridge
 from anabranch.engine.durable import Durable
@@ -24,6 +25,7 @@ class Opening:
     _flows: list[Flow[Any]]
     _deps: Any
     _secrets: Mapping[str, str] | None
+    _executors: Mapping[str, Executor | None]
     _clock: Clock
     _timers: bool
     _bridge: Bridge
@@ -65,6 +67,7 @@ class Opening:
 
     async def _open(self) -> None:
         self._host = host = Host(self._clock, self._deps, self._secrets)
+        host.executors = self._executors
         secret.learn((self._secrets or {}).values())
         if self._path is None:
             self._runs = Volatile(host)

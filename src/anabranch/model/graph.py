@@ -12,6 +12,8 @@ DONE = "done"
 FAILED = "failed"
 AGAIN = "again"
 """The answer that has a `once` node called another time."""
+LOCAL = "local"
+"""The role of an executor that is the engine's own process."""
 OUT = ""
 """The target of a route that leaves a body at its end."""
 
@@ -19,6 +21,8 @@ OnError = Literal["fail", "continue"]
 Join = Literal["all", "first", "any"] | int
 CLEAN_UPS = ("finally", "undo")
 """The bodies that no route leaves."""
+CONCURRENCY = 16
+"""Of a scatter that gives none, unless it uses an executor."""
 MERGE_RULES = ("same", "sum", "first", "last")
 SCATTER_PORTS = ("all_success", "partial", "all_error", "empty")
 
@@ -29,6 +33,8 @@ class Placement(Struct, kw_only=True, omit_defaults=True, tag_field="kind", tag=
     id: str
     routes: dict[str, str] = {}
     undo: "Graph | None" = None
+    executor: str | None = None
+    """The role of the executor for its node, or for those inside it that name none."""
 
     @property
     def kind(self) -> str:
@@ -102,7 +108,7 @@ class Scatter(Placement, kw_only=True):
     into: str | None = None
     strategy: str | None = None
     parameters: dict[str, Any] = {}
-    concurrency: int | str | Adaptive = 16
+    concurrency: int | str | Adaptive | None = None
     deadline: float | str | None = None
     on_error: OnError = "fail"
     errors: str | None = None

@@ -232,7 +232,7 @@ def _concurrency(concurrency: object) -> Iterator[str]:
         yield from counts
         if not counts and concurrency.least > concurrency.most:
             yield "least= is more than most=."
-    elif not _is_expression(concurrency):
+    elif concurrency is not None and not _is_expression(concurrency):
         yield from _count("concurrency", concurrency)
 
 

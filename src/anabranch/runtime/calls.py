@@ -8,6 +8,7 @@ from dataclasses import replace
 from inspect import isawaitable
 from typing import Any, TypeVar
 
+from anabranch.contracts.clock import Timer
 from anabranch.contracts.store import FENCE
 from anabranch.model.errors import Refusal
 from anabranch.model.retry import Retry
@@ -25,6 +26,23 @@ AWAIT = Code(lambda awaitable: awaitable, is_async=True, takes_context=False, wa
 ACQUIRE = replace(AWAIT, function=asyncio.Lock.acquire)
 
 
+class Countdown:
+    """The timeout of a call that may have to wait for a worker, which does not count."""
+
+    _timer: Timer | None = None
+
+    def __init__(self, strand: Strand, timeout: float) -> None:
+        self._strand, self._timeout = strand, timeout
+
+    def start(self) -> None:
+        run = self._strand.run
+        self._timer = run.host.clock.call_at(run.now() + self._timeout, self._strand.poke)
+
+    def cancel(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+
 async def call(strand: Strand, code: Code, argument: Any, timeout: float | None = None) -> Any:
     """One try. All that was logged before is stored first: that is the engine's one barrier."""
     run = strand.run
@@ -35,7 +53,11 @@ async def call(strand: Strand, code: Code, argument: Any, timeout: float | None 
     if strand.stopped:
         strand.check()
     args = (argument, Context(strand)) if code.takes_context else (argument,)
-    timer = None if timeout is None else run.host.clock.call_at(run.now() + timeout, strand.poke)
+    timer: Timer | None = None
+    if code.queued:
+        timer = strand.countdown = None if timeout is None else Countdown(strand, timeout)
+    elif timeout is not None:
+        timer = run.host.clock.call_at(run.now() + timeout, strand.poke)
     strand.task = task = asyncio.current_task(run.host.loop)
     assert task is not None
     result = error = None

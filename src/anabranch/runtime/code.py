@@ -37,6 +37,8 @@ class Code:
     gives: Any = Any
     watched: bool = True
     """Whether a death of the process may be its fault."""
+    queued: bool = False
+    """Whether it waits for a worker, and so starts the strand's `countdown` itself."""
     parameters: Mapping[str, Parameter] = field(default_factory=dict, compare=False)
     check: Callable[[Mapping[str, Any]], Iterable[str]] | None = None
     """What else is wrong with the parameters, as they are written."""

@@ -6,8 +6,9 @@ from anabranch.expressions.template import has_expression
 from anabranch.model import graph as g
 from anabranch.model.topology import ENTRYPOINTS, Topology
 from anabranch.runtime import embedded, loop, once, scatter, single, split, try_, undo, wait
-from anabranch.runtime.code import Definition
+from anabranch.runtime.code import Code, Definition
 from anabranch.runtime.parameters import Arguments, bound, with_context
+from anabranch.runtime.remote.roles import inherited, roles_in
 from anabranch.runtime.step import Body, Plan, Step
 
 _RUNNERS: dict[type, Any] = {
@@ -25,6 +26,10 @@ _RUNNERS: dict[type, Any] = {
 
 def compile_plan(definition: Definition) -> Plan:
     plans = {each: Plan(each) for each in definition.family()}
+    if plans[definition].executors:
+        own = {each: roles_in(each) for each in plans}
+        for each, under in inherited(definition, own).items():
+            plans[each].roles, plans[each].under = own[each], under
     for each, plan in plans.items():
         plan.flows = {name: plans[inner] for name, inner in each.flows.items()}
         plan.steps[g.OUT] = Step(g.Placement(id=g.OUT), plan, None)
@@ -55,6 +60,7 @@ def _link(step: Step[Any], topology: Topology) -> None:
     for name, graph in placement.bodies().items():
         step.bodies[name] = _body(plan, graph, f"{step.id}:{name}")
     step.guards = g.FAILED in step.routes
+    step.role = plan.roles.get(step.id)
     if placement.undo is not None:
         step.undo = undo.owe
     holds_steps = not isinstance(placement, g.Single | g.Wait | g.Sleep)
@@ -85,10 +91,11 @@ def _link(step: Step[Any], topology: Topology) -> None:
                 None: Arguments.for_paths(placement.parameters, flow.flows[name].state)
             }
         case g.Scatter(function=str(name)):
-            step.code = code = flow.code[name]
+            step.code = code = _placed(step, flow.code[name])
             step.arguments = {None: Arguments(placement.parameters, code.parameters, flow.state)}
         case g.Single():
-            step.code = code = bound(flow.code[placement.node], placement.parameters, flow)
+            code = _placed(step, flow.code[placement.node])
+            step.code = code = bound(code, placement.parameters, flow)
             step.returns = {port: step.routes[port] for port in code.ports}
             if g.DONE in code.ports:
                 step.returns[None] = step.routes[g.DONE]
@@ -100,6 +107,15 @@ def _link(step: Step[Any], topology: Topology) -> None:
                 step.run = once.run
             elif not (step.guards or step.narrows or special):
                 step.quick = code.is_async
+
+
+def _placed(step: Step[Any], code: Code) -> Code:
+    roles = {step.role} if step.role else step.plan.under
+    if roles <= {g.LOCAL}:
+        return code
+    from anabranch.runtime.remote.calls import remote  # most programs never load it
+
+    return remote(step, code, roles)
 
 
 def _for_flow(placement: g.Embedded, name: str, outer: Definition) -> Arguments:

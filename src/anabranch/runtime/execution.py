@@ -57,6 +57,8 @@ class Execution:
     _followers: tuple[asyncio.Future[None], ...] | None = ()
 
     def __init__(self, host: Host, plan: Plan, codec: Codec, id: str) -> None:
+        if plan.executors:
+            host.must_bind(plan.executors)
         self.host, self.plan, self.codec, self.id = host, plan, codec, id
         self.now = host.clock.now
         self.history: History = []

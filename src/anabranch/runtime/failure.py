@@ -46,6 +46,8 @@ class Failure(Exception):
 
     is_inconclusive = False
     """Whether a request may have got through, though no reply did. It is not stored."""
+    has_run = False
+    """Whether code in an executor returned, and then its result was refused. It is not stored."""
     retry_after: float | None = None
     """The pause that the exception asked for. Only the back-off that follows from it is stored."""
 

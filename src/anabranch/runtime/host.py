@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from anabranch.contracts.clock import Clock
+from anabranch.contracts.executor import Executor
 from anabranch.contracts.store import Store
-from anabranch.model.errors import UsageError
+from anabranch.model.errors import UsageError, suggest
 from anabranch.runtime.crew import Bell
 from anabranch.runtime.suspects import Quarantine
 from anabranch.runtime.threads import Threads
@@ -25,11 +26,15 @@ Factory = Callable[[], AbstractAsyncContextManager[T]]
 
 class Host:
     store: Store | None = None
+    executors: Mapping[str, Executor | None] = {}
+    """By role. None stands for this process."""
     hand_off: Callable[["Execution", str, Any, Wire], None]
     """Starts a run with this id, flow and state, as part of what the execution logs now."""
 
     def __init__(self, clock: Clock, deps: Any, secrets: Mapping[str, str] | None = None) -> None:
         self.clock, self.deps, self.secrets = clock, deps, secrets
+        self.openings: dict[int, Factory[Any]] = {}
+        """What `shared` knows each executor by."""
         self.quarantine = Quarantine()
         self.turns = WeakValueDictionary[str, asyncio.Lock]()
         """By key, for the steps that have met a conflict over it."""
@@ -48,6 +53,15 @@ class Host:
         self._watchdog = Watchdog(self)
         # Only a loop that is shutting down cancels this, along with every other task.
         self._canary = self.loop.create_task(asyncio.Event().wait(), name="anabranch")
+
+    def must_bind(self, roles: Mapping[str, str]) -> None:
+        """`roles` has the id of a placement that names each."""
+        for role in sorted(roles.keys() - self.executors.keys()):
+            raise UsageError(
+                f"{roles[role]!r} runs in the executor {role!r}, which is not bound. "
+                f"{suggest(role, self.executors)} To bind it, give Engine(executors="
+                f"{{{role!r}: ...}}), or --executor {role}=ADDRESS on the command line."
+            )
 
     def announce(self, run: str) -> None:
         for bell in self.watchers.get(run, ()):

@@ -54,6 +54,9 @@ class _Effect:
             try:
                 return self._committed(await single.attempt(strand, self.step), before)
             except Failure as failure:
+                if failure.has_run:
+                    self._doubt("It has run, but its result was refused.")
+                    raise
                 if not failure.is_inconclusive:
                     self.root.count(self.doubt, None)
                     raise

@@ -1,6 +1,7 @@
 """Calling an ordinary node for each member of a batch, as one piece of work."""
 
 import asyncio
+from dataclasses import replace
 from inspect import isawaitable
 from time import monotonic
 from typing import Any
@@ -9,6 +10,7 @@ from anabranch.model.address import Address, Frame
 from anabranch.runtime.calls import is_from_outside
 from anabranch.runtime.code import Code
 from anabranch.runtime.context import Context
+from anabranch.runtime.remote.roles import role_at
 from anabranch.runtime.strand import Strand
 
 _STINT = 0.25
@@ -87,4 +89,19 @@ def roll_call(batch: Strand, code: Code, indexes: list[int], *, strict: bool) ->
                 break
         return ports
 
+    async def in_chunks(rows: list[Any]) -> list[Any]:
+        """Calls that wait together travel together. More and more go at once, while time lasts."""
+        ports: list[Any] = []
+        until = monotonic() + _STINT
+        while len(ports) < len(rows) and not batch.stopped and monotonic() <= until:
+            some = slice(len(ports), 8 * len(ports) + 4)
+            calls = map(one, rows[some], indexes[some])
+            ports += await asyncio.gather(*calls, return_exceptions=True)
+            if strict and any(isinstance(port, BaseException) for port in ports[some]):
+                break
+        return ports
+
+    if code.queued:
+        is_away = batch.run.host.executors[batch.step.role or role_at(batch)] is not None
+        return replace(code, function=in_chunks if is_away else on_loop, takes_context=False)
     return Code(on_loop if code.is_async else on_thread, code.is_async, takes_context=False)

@@ -50,11 +50,12 @@ class Scattering:
     expired = False
     _throttle: Throttle | None = None
 
-    def __init__(self, strand: Strand, step: Step[Scatter]) -> None:
+    def __init__(self, strand: Strand, step: Step[Scatter], usual: int) -> None:
+        """`usual` is the concurrency if the scatter gives none."""
         self.strand, self.step, self.scatter = strand, step, step.placement
         self.state = strand.working()
         self.tolerant = self.scatter.on_error == "continue"
-        if isinstance(concurrency := self.scatter.concurrency, Adaptive):
+        if isinstance(concurrency := self.scatter.concurrency or usual, Adaptive):
             self._throttle = Throttle(concurrency)
             self.concurrency, self.width = concurrency.least, concurrency.most
         else:

@@ -20,7 +20,8 @@ P = TypeVar("P", bound=Placement, covariant=True)
 class Step(Generic[P]):
     __slots__ = (
         "arguments", "bodies", "code", "graph", "guards", "id", "narrows", "owes", "placement",
-        "plan", "quick", "recovers", "rejoins", "returns", "routes", "run", "sources", "undo",
+        "plan", "quick", "recovers", "rejoins", "returns", "role", "routes", "run", "sources",
+        "undo",
     )  # fmt: skip
 
     run: Callable[["Strand", Any], Awaitable["Step[Any]"]]
@@ -51,6 +52,8 @@ class Step(Generic[P]):
         """If it has an undo, what notes that this is owed."""
         self.owes = False
         """It, or a step that runs inside it, may have an undo."""
+        self.role: str | None = None
+        """That of its executor, unless it is up to whatever runs its flow."""
         self.quick: bool | None = None
         """None unless it is a node that needs nothing but a call; then whether that is async."""
 
@@ -74,9 +77,15 @@ class Plan:
         self.name = definition.model.name
         self.steps: dict[str, Step[Any]] = {}
         self.flows: dict[str, Plan] = {}
+        self.roles: dict[str, str | None] = {}
+        """Each step's `role`. Empty unless some flow of the family names an executor."""
+        self.under: set[str] = set()
+        """The roles that it may run under."""
         self.keys = dict.fromkeys(fields_of(definition.state) or ())
         """The fields that the state's type declares."""
-        placements = (each for flow in definition.family() for each in flow.model.walk())
+        placements = [each for flow in definition.family() for each in flow.model.walk()]
+        self.executors = {each.executor: each.id for each in placements if each.executor}
+        """The roles that an engine has to bind, each with a placement that names it."""
         self.undoes = any(each.undo is not None for each in placements)
 
     @cached_property

@@ -25,6 +25,7 @@ from anabranch.state.wire import Wire
 from anabranch.state.working import State
 
 if TYPE_CHECKING:
+    from anabranch.runtime.calls import Countdown
     from anabranch.runtime.crew import Crew
     from anabranch.runtime.draft import Draft
     from anabranch.runtime.execution import Execution
@@ -93,6 +94,7 @@ class Strand:
     task: asyncio.Task[Any] | None = None
     """Set only while user code runs: nothing else is ever interrupted."""
     poked = False
+    countdown: "Countdown | None" = None
 
     def __init__(self, run: "Execution", state: State) -> None:
         self.run = run

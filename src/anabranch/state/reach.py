@@ -28,12 +28,15 @@ class Reach(NamedTuple):
 _declared = WeakKeyDictionary[object, Reach | None]()
 
 
-def reach_of(function: object) -> Reach | None:
+def reach_of(function: object, position: int = 0) -> Reach | None:
+    """`position` chooses an argument other than the state."""
     bound = type(function) is MethodType
     function = function.__func__ if type(function) is MethodType else function
     if type(function) is not FunctionType:
         return None
-    return _declared[function] if function in _declared else _reach(function.__code__, int(bound))
+    if function in _declared:
+        return None if position else _declared[function]
+    return _reach(function.__code__, position + bound)
 
 
 def lends(function: Callable[..., Any], reach: Reach | None) -> None:

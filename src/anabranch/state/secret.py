@@ -22,7 +22,7 @@ source: ContextVar[Mapping[str, str] | None] = ContextVar("anabranch.secrets", d
 """What was given to `Engine(secrets=)`, for the code that the engine calls."""
 
 _NAME = re.compile("[A-Z_][A-Z0-9_]{0,63}")
-_names: set[str] = set()
+names: set[str] = set()
 
 
 class MissingSecret(Refusal):
@@ -43,7 +43,7 @@ class Secret:
                 "digits and underscores. What was given is not shown, as it may be the value."
             )
         self._name = str.__str__(name)
-        _names.add(self._name)
+        names.add(self._name)
 
     @property
     def name(self) -> str:
@@ -102,8 +102,8 @@ def learn(values: Iterable[str]) -> None:
 
 def learn_environment() -> None:
     """A library may read a secret from the environment by itself, and then fail with it."""
-    if _names:
-        learn(os.environ.get(name, "") for name in _names.copy())
+    if names:
+        learn(os.environ.get(name, "") for name in names.copy())
 
 
 def mask(value: Any) -> Any:

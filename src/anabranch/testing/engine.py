@@ -40,9 +40,17 @@ class TestEngine(Engine):
         flows: Iterable[Flow[Any]] = (),
         deps: Any = None,
         secrets: Mapping[str, str] | None = None,
+        executors: Mapping[str, Any] | None = None,
     ) -> None:
         self._virtual = VirtualClock(float(int(time.time())))
-        super().__init__(Memory(), flows=flows, deps=deps, secrets=secrets, clock=self._virtual)
+        super().__init__(
+            Memory(),
+            flows=flows,
+            deps=deps,
+            secrets=secrets,
+            executors=executors,
+            clock=self._virtual,
+        )
         self.sync = _Blocking(self, self._bridge)
 
     async def _open(self) -> None:

@@ -146,13 +146,15 @@ def _settings(each: g.Placement) -> Iterator[str]:
             yield f"join {join}"
         case g.Loop(max_iterations=int(most)):
             yield f"at most {most:,} passes"
-        case g.Scatter(concurrency=most):
-            yield f"{_bare(str(most))} at a time"
+        case g.Scatter(concurrency=most) if most or not each.executor:
+            yield f"{_bare(str(most or g.CONCURRENCY))} at a time"
     if retry := getattr(each, "retry", None):
         yield f"{retry.tries} tries"
     for limit in ("timeout", "deadline"):
         if time := getattr(each, limit, None):
             yield f"{limit} {_time(time)}"
+    if each.executor:
+        yield f"runs in {short(each.executor)}"
     if getattr(each, "on_error", "") == "continue" or getattr(each, "fallback", None) == {}:
         yield "goes on after errors"
 

@@ -27,6 +27,7 @@ _ON_ERROR = Option(get_args(OnError), "Whether a failure fails this step.")
 _WITH = Option("values", "Values for its parameters. They may hold {{ }} expressions.")
 _INPUTS = Option("paths", "Paths to copy in, as destination: source.")
 _RESULT = Option("path", "The path that gets the result.")
+_EXECUTOR = Option("name", "The role of the executor that runs its nodes, such as process.")
 _GATHERING = {
     "on_error": _ON_ERROR,
     "losers": Option(("cancel", "finish"), "What becomes of the branches that are not waited for."),
@@ -166,6 +167,8 @@ MISPLACED = {
     "name": "A step is named by its `id`.",
 }
 """Advice for words that people bring from elsewhere, or put in the wrong place."""
+for _kind in ("node", "split", "scatter", "loop", "try", "group", "flow"):
+    KINDS[_kind]["executor"] = _EXECUTOR
 
 
 def options_of(kind: str) -> dict[str, Option]:

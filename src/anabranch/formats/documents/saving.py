@@ -144,6 +144,7 @@ class _Writer:
             branches = None if self._flat else _branches(placements, at)
             at += 1 if branches is None else 2 + sum(map(len, branches.values()))
             step, usual = self._step(flow, placement)
+            step |= _given(executor=placement.executor)
             if isinstance(placement, g.Split) and branches is not None:
                 last = placements[at - 1]
                 gather = self._step(flow, last)[0]
@@ -233,7 +234,7 @@ class _Writer:
         name = self._name("nodes", node.node_name if is_first else single.node, code.function)
         given = self._values(single.parameters, _hints(code), single.id)
         step = {"node": name} | _given(**{"with": given})
-        for key in ("retry", "timeout", "once"):
+        for key in ("retry", "timeout", "executor", "once"):
             if getattr(single, key) or getattr(node._original, key):
                 step[key] = _setting(single, key)
         return step, (node.node_name if name == single.node else name) + destination(given)
@@ -315,7 +316,7 @@ def _setting(placement: g.Placement, key: str) -> Any:
         changed = {key: each for key, each in asdict(value).items() if each != usual[key]}
         changed |= {"on": list(value.on)} if "on" in changed else {}
         return {"tries": value.tries} | changed if changed else value.tries
-    defaults = {"concurrency": 16, "on_error": "fail", "losers": "cancel"}
+    defaults = {"on_error": "fail", "losers": "cancel"}
     return None if isinstance(value, g.Graph) or value == defaults.get(key) else value
 
 

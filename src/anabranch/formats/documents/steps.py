@@ -19,7 +19,7 @@ from anabranch.model.graph import DONE, FAILED, MERGE_RULES
 from anabranch.runtime.code import Parameter
 from anabranch.runtime.strategy import Strategy
 
-_SETTINGS = ("retry", "timeout", "once")
+_SETTINGS = ("retry", "timeout", "executor", "once")
 _GATHERING = ("join", "on_error", "losers", "merge", "report")
 
 
@@ -183,9 +183,11 @@ class StepReader:
         settings = {key: options[key] for key in _SETTINGS if key in options}
         if isinstance(step, Node):
             step = node(step, **settings)
+        elif settings.keys() == {"executor"}:
+            step = step._with(**settings)
         elif settings:
             advice = "Put it in a `try`, or see whether it has such a parameter."
-            self._report(spot, f"{name!r} is a flow, so it has no `{min(settings)}`. {advice}")
+            self._report(spot, f"{name!r} is a flow, so it has no `{max(settings)}`. {advice}")
         return step._with(parameters=parameters)
 
     def _parameters(self, spot: Spot, step: Any) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Calls that run in an executor. The owner still orchestrates and journals."""

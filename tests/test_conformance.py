@@ -1,0 +1,88 @@
+"""The same checks in every executor, and what only Dask has."""
+
+import os
+import signal
+import sys
+import time
+
+import pytest
+from distributed import Client, LocalCluster
+from processes import wait_until
+
+from anabranch import Blob, Engine, Flow, Scatter, UsageError, node
+from anabranch.executors import Dask, Processes
+from anabranch.testing import conformance
+from anabranch.testing.conformance.common import mark, marks
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """A scheduler, and two workers that their nannies replace."""
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        silence_logs=50,
+    ) as cluster:  # fmt: skip
+        yield cluster
+
+
+@pytest.fixture(scope="module", params=["process", "dask"])
+def shared(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    executor = Processes(2)
+    if request.param == "dask":
+        executor = Dask(request.getfixturevalue("cluster").scheduler_address, blobs=folder)
+    with conformance.engine(executor, folder) as engine:
+        yield engine
+
+
+@pytest.mark.parametrize("check", [*conformance.CHECKS, *conformance.DEATHS])
+def test_an_executor_conforms(check, shared, tmp_path):
+    check(shared, tmp_path)
+
+
+def test_a_run_on_a_client_survives_a_worker_that_is_killed(cluster, store, tmp_path):
+    pid = tmp_path / "victim"
+
+    def work(item):
+        mark(tmp_path, os.getpid())
+        while item == 300 and not marks(tmp_path, "killed"):
+            pid.write_text(str(os.getpid()))
+            time.sleep(0.1)
+        return -item
+
+    flow = Flow("f", dict, [Scatter("items", work, into="items", executor="big")])
+    with Client(cluster, set_as_default=False) as client:
+        client.wait_for_workers(2)
+        with Engine(store, executors={"big": client}) as engine:
+            id = engine.sync.start(flow, {"items": list(range(1000))}).id
+            victim = wait_until(lambda: pid.exists() and pid.read_text())
+            os.kill(int(victim), signal.SIGKILL)
+            mark(tmp_path, "killed")
+            assert engine.sync.join(id).state["items"] == [-item for item in range(1000)]
+        assert client.status == "running"
+    assert len(list(tmp_path.glob("[0-9]*.calls"))) >= 2
+
+
+def test_large_blobs_go_through_shared_storage_which_is_cleared(cluster, store, tmp_path):
+    shelf, content = tmp_path / "shelf", os.urandom(1_500_000)
+
+    @node(executor="big")
+    def halve(state):
+        state["shelved"] = [each.name for each in shelf.glob("*/*")]
+        state["half"] = Blob(state["whole"].content[::2], "half.bin")
+
+    executor = Dask(cluster.scheduler_address, blobs=shelf.as_uri())
+    with Engine(store, executors={"big": executor}) as engine:
+        state = engine.sync.run(Flow("f", dict, [halve]), {"whole": Blob(content)}).state
+        assert len(list(shelf.glob("*/*"))) == 2
+    assert state["shelved"] == [Blob(content).sha256]
+    assert (state["half"].content, list(shelf.iterdir())) == (content[::2], [])
+
+
+def test_a_missing_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    flow = Flow("f", dict, [node(lambda state: None, name="n", executor="big")])
+    with Engine(None, executors={"big": "tcp://127.0.0.1:1"}) as engine:
+        error = engine.sync.run(flow, {}, check=False).error
+    assert error.matches(UsageError) and "anabranch[dask]" in error.message

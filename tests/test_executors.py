@@ -1,0 +1,481 @@
+"""Where calls run, and what a process pool does about timeouts, deaths and ways of starting."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import asynccontextmanager, suppress
+from copy import copy
+
+import psutil
+import pydantic
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from processes import wait_until
+
+from anabranch import (
+    Embed,
+    End,
+    Engine,
+    Flow,
+    FlowError,
+    Group,
+    Loop,
+    Retry,
+    Scatter,
+    Secret,
+    Split,
+    Try,
+    UsageError,
+    Wait,
+    load,
+    node,
+    save,
+)  # fmt: skip
+from anabranch.executors import Processes
+from anabranch.formats.diagrams.labels import notes
+from anabranch.testing import TestEngine, conformance
+from anabranch.testing.conformance.common import mark, marks
+
+_here = threading.local()
+
+
+class Threads:
+    """Another backend, which is quick to start. It tells calls its name."""
+
+    blobs, size = None, 2
+
+    def __init__(self, name="threads"):
+        self.name, self.jobs = name, 0
+
+    @asynccontextmanager
+    async def open(self):
+        yield self
+
+    @asynccontextmanager
+    async def worker(self):
+        yield self.run
+
+    async def run(self, job):
+        def work():
+            _here.name = self.name
+            return job(abandoned)
+
+        abandoned, self.jobs = threading.Event(), self.jobs + 1
+        try:
+            return await asyncio.to_thread(work)
+        finally:
+            abandoned.set()
+
+
+def where():
+    return getattr(_here, "name", "local")
+
+
+def say(name, **options):
+    return node(lambda state: state.update({name: where()}), name=name, **options)
+
+
+@pytest.fixture
+async def roles(store):
+    async with Engine(store, executors={name: Threads(name) for name in "ab"}) as engine:
+        yield engine
+
+
+@pytest.fixture(scope="module")
+def pool(tmp_path_factory):
+    with Engine(tmp_path_factory.mktemp("pool"), executors={"process": "process:2"}) as engine:
+        yield engine.sync
+
+
+def is_gone(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+# Roles
+
+
+async def test_a_role_holds_at_any_depth_until_another_is_named(roles):
+    inner = Flow("inner", dict, [say("embedded")])
+    split = Split({"x": say("x"), "y": Split({"z": say("z")}, executor="a")}, executor="b")
+    body = [
+        Loop([say("looped"), say("own", executor="b")], until=lambda _: True),
+        Try(say("tried"), finally_=say("finally")),
+        split, say("after split"), inner, say("home", executor="local"),
+        Scatter("items", [say("item")], into="items"),
+        Scatter("items", lambda _: where(), into="called"),
+    ]  # fmt: skip
+    flow = Flow("f", dict, [say("before"), Group("g", body, executor="a"), say("after")])
+    state = (await roles.run(flow, {"items": [{}]})).state
+    assert (state.pop("items"), state.pop("called")) == ([{"item": "a"}], ["a"])
+    assert state == (
+        dict.fromkeys(["before", "home", "after"], "local")
+        | dict.fromkeys(["looped", "tried", "finally", "z", "after split", "embedded"], "a")
+        | dict.fromkeys(["own", "x"], "b")
+    )
+
+
+async def test_one_flow_runs_under_the_role_of_each_place_that_embeds_it(roles):
+    leaf = Flow("leaf", dict, [node(lambda state: state["seen"].append(where()), name="n")])
+    middle = Flow("middle", dict, [Split({"only": leaf})])
+    steps = [Embed(middle, executor=role, name=str(role)) for role in ("a", None, "b", "local")]
+    run = await roles.run(Flow("f", dict, steps), {"seen": []})
+    assert run.state["seen"] == ["a", "local", "b", "local"]
+
+
+async def test_an_unbound_role_is_refused_before_anything_runs_or_resumes(store):
+    flow = Flow("f", dict, [Wait("w"), say("n", executor="gpu")])
+    async with Engine(store, executors={"gpu": "local"}) as engine:
+        await engine.run(flow, {}, id="parked")
+    async with Engine(store, flows=[flow], executors={"gpus": "process"}) as engine:
+        with pytest.raises(UsageError, match=r"'n' runs in the executor 'gpu'.*mean 'gpus'"):
+            await engine.run(flow, {})
+        with pytest.raises(UsageError, match="--executor gpu="):
+            await engine.signal("parked", "w")
+        assert [run.id for run in await engine.runs()] == ["parked"]
+    async with Engine(store, flows=[flow], executors={"gpu": "local"}) as engine:
+        assert (await engine.resume("parked")).state == {"n": "local"}
+
+
+@pytest.mark.parametrize(
+    "executors", [{"a": "proces"}, {"a": 4}, {"a": "process:0"}, {"local": "process"}, ["a"]]
+)
+def test_a_bad_binding_is_refused(executors):
+    with pytest.raises(UsageError):
+        Engine(None, executors=executors)
+
+
+def test_a_flow_names_a_role_and_not_an_executor():
+    with pytest.raises(FlowError, match="executor= takes a role"):
+        Flow("f", dict, [say("n", executor=Processes())])
+
+
+@pytest.mark.parametrize("ending", ["yaml", "jsonld"])
+def test_roles_are_saved_loaded_and_drawn(ending, tmp_path):
+    @node(executor="a")
+    def first(state: dict) -> None: ...
+
+    inner = Flow("inner", dict, [node(first, executor=None)])
+    body = [
+        first, Split({"x": node(first, executor="b").named("x")}, executor="a"),
+        Loop(first.named("l"), max_iterations=1, executor="b"), inner.embed(executor="a"),
+        Scatter("items", inner, executor="b"), Try(first.named("t"), executor="local"),
+    ]  # fmt: skip
+    flow = Flow("f", dict, body)
+    save(flow, file := tmp_path / f"f.{ending}")
+    assert load(file, app=[first]).stored.digest == flow.stored.digest
+    assert "runs in a" in notes(flow.definition.model.graph.placements[0], flow.definition)
+
+
+def test_a_flow_without_an_executor_loads_none():
+    code = (
+        "import sys, anabranch as a\n"
+        "with a.Engine(None) as e: e.sync.run(a.Flow('f', dict, [lambda state: None]), {})\n"
+        "assert not {'loky', 'cloudpickle', 'distributed', 'fsspec'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+async def test_a_test_engine_binds_roles_and_passes_back_offs_at_once():
+    @node(executor="a", retry=Retry(2, backoff=3600), timeout=60)
+    def flaky(state, ctx):
+        state["where"] = where() if ctx.tries == 2 else 1 / 0
+
+    for executor, name in ((Threads("a"), "a"), ("local", "local")):
+        async with TestEngine(executors={"a": executor}) as engine:
+            assert (await engine.run(Flow("f", dict, [flaky]), {})).state == {"where": name}
+
+
+# The same result
+
+
+@pytest.mark.parametrize("check", conformance.CHECKS)
+def test_another_backend_can_run_the_conformance_checks(check, tmp_path):
+    with conformance.engine(Threads(), tmp_path) as engine:
+        check(engine, tmp_path)
+
+
+class Model(pydantic.BaseModel, extra="allow"):
+    a: dict = {}
+    b: int = 0
+
+
+def change(state, path, action):
+    *way, last = path
+    for key in way:
+        state = state[key] if isinstance(state, dict) else getattr(state, key)
+    held = state if isinstance(state, dict) else vars(state)
+    if action == "drop":
+        state.pop(last)
+    elif action == "grow":
+        grown = held[last]
+        grown.append(1) if isinstance(grown, list) else grown.update({"new": 1})
+    else:
+        value = {"copy": lambda: copy(held[last]), "dict": lambda: {"a": {}}, "int": int}[action]()
+        held.update({last: value}) if held is state else setattr(state, last, value)
+
+
+_PATHS = ["a", "b", "c", "aa", "ab", "aaa", "ba", "bb", "bc", "baa", "d", "e"]
+_ACTIONS = st.sampled_from(["drop", "grow", "copy", "dict", "int"])
+_CHANGES = st.lists(st.tuples(st.sampled_from(_PATHS), _ACTIONS), max_size=3)
+
+
+@pytest.mark.parametrize("journal", [True, False])
+def test_any_two_branches_merge_or_conflict_alike(journal, store):
+    def doing(changes, name):
+        def do(state):
+            for each in changes:
+                with suppress(LookupError, AttributeError, TypeError):
+                    change(state, *each)
+
+        return node(do, name=name)
+
+    @settings(max_examples=120, derandomize=True, deadline=None, database=None)
+    @given(_CHANGES, _CHANGES)
+    def check(one, other):
+        start = {"a": {"a": {"a": {}}, "b": []}, "b": Model(a={"a": {}}), "c": [], "d": {0}}
+        outcomes = []
+        for role in ("local", "a"):
+            split = Split({"x": doing(one, "x"), "y": doing(other, "y")}, executor=role)
+            run = engine.sync.run(Flow("f", dict, [split], types=[Model]), start, check=False)
+            outcomes.append((run.error, run.state, list(run.state)))
+        assert outcomes[0] == outcomes[1]
+
+    with Engine(store if journal else None, executors={"a": Threads()}) as engine:
+        check()
+
+
+@pytest.mark.parametrize("options", [{}, {"batch": 500}])
+async def test_calls_travel_in_chunks(options, store):
+    def items(state):
+        yield from ({"n": n} for n in range(3000))
+
+    body = node(lambda row: row.update(n=-row["n"]), name="negate")
+    flow = Flow("f", dict, [Scatter(items, body, into="rows", executor="a", **options)])
+    async with Engine(store, executors={"a": (threads := Threads())}) as engine:
+        run = await engine.run(flow, {})
+    assert run.state["rows"] == [{"n": -n} for n in range(3000)] and threads.jobs < 300
+
+
+async def test_what_cannot_hold_in_a_worker_is_refused_with_advice(store):
+    lock = threading.Lock()
+    cases = {
+        "no key-value store": lambda state, ctx: ctx.kv("space"),
+        "ctx.deps cannot be sent": lambda state, ctx: ctx.deps,
+        "its code cannot be sent": lambda state: lock.locked(),
+    }
+    async with Engine(store, deps=lock, executors={"a": Threads()}) as engine:
+        for message, function in cases.items():
+            step = node(function, name="n", executor="a", retry=Retry(backoff=3600))
+            error = (await engine.run(Flow("f", dict, [step]), {}, check=False)).error
+            assert message in error.message and 'executor="local"' in error.message
+
+
+async def test_a_once_node_whose_result_is_refused_is_in_doubt(roles):
+    step = node(lambda state: state.update(x=iter(())), name="n", once=True, executor="a")
+    run = await roles.run(Flow("f", dict, [step]), {}, check=False)
+    assert run.error.type == "ValueRefused"
+    assert (await roles.resume(run.id)).status == "parked"
+
+
+async def test_a_result_that_nobody_wants_need_not_be_storable(roles):
+    flow = Flow("f", dict, [Scatter("items", iter, executor="a"), End("over")])
+    assert (await roles.run(flow, {"items": [[], []]})).outcome == "over"
+
+
+# Processes
+
+
+def spin(folder):
+    """Starts a process, and then never lets another thread run."""
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+    (folder / "draft").write_text(f"{os.getpid()} {child.pid}")
+    (folder / "draft").rename(folder / "pids")
+    sum(range(3 * 10**9))
+
+
+def pids_in(folder):
+    wait_until((folder / "pids").exists)
+    return list(map(int, (folder / "pids").read_text().split()))
+
+
+def test_a_timeout_kills_the_code_before_the_next_try(pool, tmp_path):
+    @node(executor="process", timeout=0.5, retry=Retry(2, backoff=0))
+    def work(state, ctx):
+        if ctx.tries == 1:
+            spin(tmp_path)
+        state["overlaps"] = not is_gone(pids_in(tmp_path)[0])
+
+    assert pool.run(Flow("f", dict, [work]), {}).state == {"overlaps": False}
+    wait_until(lambda: all(map(is_gone, pids_in(tmp_path))))
+
+
+def test_waiting_for_a_worker_is_no_part_of_a_timeout(pool):
+    for body in (lambda _: time.sleep(0.05), node(lambda _: time.sleep(0.05), name="nap")):
+        scatter = Scatter("items", body, timeout=0.5, executor="process")
+        assert pool.run(Flow("f", dict, [scatter]), {"items": [{}] * 26}).status == "completed"
+
+
+def test_stopping_one_call_of_a_chunk_spares_the_others(pool, tmp_path):
+    @node(executor="process")
+    def work(item, ctx):
+        if item["n"] == 150:
+            spin(tmp_path)
+        item["tries"] = ctx.tries
+
+    async def give_up(item):
+        while item["n"] != 150 or not (tmp_path / "pids").exists():
+            await asyncio.sleep(0.01 if item["n"] == 150 else 60)
+
+    race = Split({"work": work, "give up": give_up}, join="first")
+    flow = Flow("f", dict, [Scatter("items", [race], into="items", concurrency=100)])
+    items = pool.run(flow, {"items": [{"n": n} for n in range(300)]}).state["items"]
+    assert [item.get("tries") for item in items] == [None if n == 150 else 1 for n in range(300)]
+    assert is_gone(pids_in(tmp_path)[0])
+
+
+def test_a_worker_that_dies_while_idle_is_replaced(pool):
+    flow = Flow("f", dict, [node(lambda s: s.update(pid=os.getpid()), name="n", once=True)])
+    flow = Flow("outer", dict, [flow.embed(executor="process")])
+    os.kill(pid := pool.run(flow, {}).state["pid"], signal.SIGKILL)
+    wait_until(lambda: is_gone(pid) and psutil.Process(pid).num_threads() == 1)
+    assert pool.run(flow, {}).state["pid"] != pid
+
+
+_lock = threading.Lock()
+
+
+@node(executor="process")
+def with_a_global_lock(state):
+    with _lock:
+        state["pid"] = os.getpid()
+
+
+def test_a_node_of_a_module_has_that_modules_globals(pool):
+    assert pool.run(Flow("f", dict, [with_a_global_lock]), {}).state["pid"] != os.getpid()
+
+
+def test_the_engine_closes_what_workers_share_and_learns_their_secrets(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKERS_TOKEN", "only-a-worker-reads-this")
+
+    @asynccontextmanager
+    async def client():
+        yield os.getpid()
+        mark(tmp_path, "closed")
+
+    @node(executor="process")
+    async def use(state, ctx):
+        state["pid"] = await ctx.shared(client)
+        Secret("WORKERS_TOKEN").reveal()
+
+    def keep(state):
+        state["token"] = os.environ["WORKERS_TOKEN"]
+
+    with Engine(tmp_path) as engine:
+        run = engine.sync.run(Flow("f", dict, [use, keep]), {}, check=False)
+    assert is_gone(run.state["pid"]) and marks(tmp_path, "closed") == 1
+    assert "the secret WORKERS_TOKEN" in run.error.message
+
+
+APP = """
+import dataclasses, enum, os, typing
+import msgspec
+from anabranch import Engine, Flow, Scatter, node
+
+class Colour(enum.Enum):
+    RED = 1
+
+class Part(msgspec.Struct, kw_only=True, frozen=True):
+    n: int = 0
+    tags: list[str] = []
+    def __post_init__(self):
+        assert self.n != 1
+    def plus(self, more):
+        return Part(n=self.n + more)
+
+@dataclasses.dataclass
+class Job:
+    items: list[typing.Any]
+    colour: Colour | None = None
+    part: Part = Part()
+    away: bool = False
+
+def adder(more):
+    return lambda item: item + more
+
+@node(executor="process")
+def paint(job: Job):
+    job.colour, job.part, job.away = Colour.RED, job.part.plus(2), os.getpid() != OWNER
+
+OWNER = int(os.environ.setdefault("OWNER", str(os.getpid())))
+flow = Flow("f", Job, [Scatter("items", adder(10), into="items", executor="process"), paint])
+"""
+RUN = """
+with Engine("runs.db") as engine:
+    print(engine.sync.run(flow, Job([1, 2])).state == Job([11, 12], Colour.RED, Part(n=2), True))
+"""
+NOTEBOOK = f"""
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+for cell in ({APP!r}, {RUN!r}):
+    shell.run_cell(cell).raise_error()
+"""
+
+
+def python(folder, *arguments):
+    env = {**os.environ, "IPYTHONDIR": str(folder)}
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=folder, env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.parametrize("script", [APP + RUN, NOTEBOOK], ids=["no main guard", "notebook"])
+def test_it_works_from(script, tmp_path):
+    (tmp_path / "script.py").write_text(script)
+    done = python(tmp_path, "script.py")
+    assert (done.stdout, done.stderr) == ("True\n", "")
+
+
+def test_the_command_line_binds_a_role_for_a_file_that_no_worker_can_import(tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/my.flow.py").write_text(APP.replace('"process"', '"big"'))
+    command = ["run", "app/my.flow.py", "--input", '{"items": [1]}', "--json", "--store", "s.db"]
+    done = python(tmp_path, "-m", "anabranch", *command, "--executor", "big=process:1")
+    state = json.loads(done.stdout)["state"]
+    assert (state["items"], state["away"]) == ([11], True)
+
+
+SPINNER = """
+import pathlib, sys
+sys.path.insert(0, {tests!r})
+from anabranch import Flow, node
+from test_executors import spin
+flow = Flow("f", dict, [node(lambda _: spin(pathlib.Path()), name="spin", executor="process")])
+"""
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_no_worker_outlives_its_owner(how, tmp_path):
+    (tmp_path / "app.py").write_text(SPINNER.format(tests=os.path.dirname(__file__)))
+    command = [sys.executable, "-m", "anabranch", "run", "app.py", "--store", "s.db"]
+    with subprocess.Popen(
+        command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as owner:
+        try:
+            pids = pids_in(tmp_path)
+            (os.killpg if how == signal.SIGINT else os.kill)(owner.pid, how)
+            wait_until(lambda: all(map(is_gone, pids)), 10)
+            said = owner.communicate(timeout=30)[1]
+        finally:
+            owner.kill()
+    assert "Traceback" not in said and "Warning" not in said
+    assert how == signal.SIGKILL or "resume" in said
