@@ -31,7 +31,7 @@ class PathRefused(Refusal):
     """A value would take a file's path out of the folder that the flow has written."""
 
 
-def _check(parameters: Mapping[str, Any]) -> Iterator[str]:
+def check_path(parameters: Mapping[str, Any]) -> Iterator[str]:
     within = parameters.get("within")
     if has_expression(within):
         yield "'within' must be written out: it is what keeps values from choosing any folder."
@@ -47,8 +47,14 @@ def _check(parameters: Mapping[str, Any]) -> Iterator[str]:
             yield f"there is no encoding {encoding!r}."
 
 
-def _located(path: Expression[str | Path], within: str | Path | None) -> Path:
-    parts = path.parts() if has_expression(path.source) else [(os.fspath(path.source), False)]
+def parts_of(path: Expression[str | Path] | str | Path) -> list[tuple[str, bool]]:
+    """The pieces of a path, each with whether it is a value of the run."""
+    if not isinstance(path, Expression):
+        return [(os.fspath(path), False)]
+    return path.parts() if has_expression(path.source) else parts_of(path.source)
+
+
+def located(parts: list[tuple[str, bool]], within: str | Path | None) -> Path:
     text = "".join(piece for piece, _ in parts)
     if not text or "\0" in text:
         raise PathRefused(f"{text[:200]!r} cannot be the path of a file.")
@@ -70,7 +76,7 @@ def _located(path: Expression[str | Path], within: str | Path | None) -> Path:
     return file
 
 
-@node(check=_check)
+@node(check=check_path)
 def read_file(
     state: Any,
     *,
@@ -83,7 +89,7 @@ def read_file(
     within: Within = None,
 ) -> None:
     """Read a file as text, JSON or a Blob."""
-    file = _located(path, within)
+    file = located(parts_of(path), within)
     if format == "blob":
         into.write(Blob.from_path(file))
         return
@@ -99,7 +105,7 @@ def read_file(
     into.write(content)
 
 
-@node(check=_check)
+@node(check=check_path)
 def write_file(
     state: Any,
     ctx: Context[Any],
@@ -110,7 +116,7 @@ def write_file(
     within: Within = None,
 ) -> None:
     """Write a file, and make its folders. It is replaced whole or not at all."""
-    file = _located(path, within)
+    file = located(parts_of(path), within)
     chunks = _chunks(content, encoding)
     if file.exists() and not file.is_file():
         raise Refusal(f"{file} is not an ordinary file, so it cannot be replaced.")
@@ -129,7 +135,7 @@ def write_file(
             os.fsync(out.fileno())
         if not ctx.cancelled:
             draft.replace(file)
-            _sync(file.parent)
+            sync_folder(file.parent)
     finally:
         with suppress(FileNotFoundError):
             if os.path.samestat(mine, draft.stat()):  # after a timeout it may be the next try's
@@ -148,7 +154,7 @@ def _chunks(content: Any, encoding: str) -> Iterable[bytes]:
         raise Refusal(f"the content cannot be written: {error}") from None
 
 
-def _sync(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """The journal will say that the file is there, so it must outlast a power cut too."""
     with suppress(OSError):  # not every system can
         descriptor = os.open(folder, os.O_RDONLY)

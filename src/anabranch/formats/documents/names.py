@@ -27,6 +27,8 @@ PLUGINS = "anabranch.plugins"
 """The group of entry points. Each gives a prefix, and a module whose names get it."""
 STRATEGIES = {
     name: getattr(strategies, name.title()) for name in ("append", "partition", "map", "reduce")
+} | {
+    f"write_{each}": getattr(nodes, f"Write{each.title()}") for each in ("csv", "jsonl", "parquet")
 }
 
 CODE: Any = (Callable,)

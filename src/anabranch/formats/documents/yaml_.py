@@ -1,6 +1,5 @@
 """YAML, read as version 1.2 reads it: `no`, `on` and `12:30` are text."""
 
-import math
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -17,17 +16,9 @@ from anabranch.formats.documents.tree import (
     repeated,
     too_deep,
 )
+from anabranch.nodes.tables.yaml_ import TEXT_TAG, is_text, scalar
 
-_WORDS = {
-    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
-    **dict.fromkeys(("true", "True", "TRUE"), True),
-    **dict.fromkeys(("false", "False", "FALSE"), False),
-}
-# With a leading zero it stays text: a postcode must keep it, and as a number it might be octal.
-_WHOLE = "[-+]?(0|[1-9][0-9]{0,1000})"
-_NUMBER = re.compile(rf"{_WHOLE}(\.[0-9]*)?([eE][-+]?[0-9]+)?|[-+]?\.[0-9]+([eE][-+]?[0-9]+)?")
 _QUOTE = 'A value that starts with an expression needs quotes: "{{ state.name }}".'
-_TEXT = "tag:yaml.org,2002:str"
 
 
 class _Value(NamedTuple):
@@ -97,12 +88,12 @@ class _Builder:
     def _value(self, event: Any, depth: int) -> _Value:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, depth)
-        if event.tag not in (None, "!", _TEXT):
+        if event.tag not in (None, "!", TEXT_TAG):
             advice = "Remove it, or put the text in quotes."
             raise Unreadable(f"the tag {event.tag!r} is not read. {advice}", _line(event))
         if isinstance(event, yaml.ScalarEvent):
             typed = not event.style and event.tag is None
-            made = _Value(_scalar(event.value) if typed else event.value, len(event.value) + 8, 0)
+            made = _Value(scalar(event.value) if typed else event.value, len(event.value) + 8, 0)
         elif depth >= MAX_DEPTH:
             raise too_deep(_line(event))
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -165,16 +156,6 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
-def _scalar(text: str) -> Any:
-    if text in _WORDS:
-        return _WORDS[text]
-    if _NUMBER.fullmatch(text):
-        if text.lstrip("+-").isdecimal():
-            return int(text)
-        return text if math.isinf(float(text)) else float(text)  # a hash, such as 12e45678
-    return text
-
-
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
@@ -184,8 +165,8 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
         # The library quotes what YAML 1.1 would misread. These are what only 1.2 would.
-        quoted = data in _WORDS or _NUMBER.fullmatch(data) or "{{" in data or not data.isprintable()
-        return self.represent_scalar(_TEXT, data, style='"' if quoted else None)
+        quoted = not is_text(data) or "{{" in data or not data.isprintable()
+        return self.represent_scalar(TEXT_TAG, data, style='"' if quoted else None)
 
     def represent_dict(self, data: Any) -> yaml.MappingNode:
         return self.represent_mapping("tag:yaml.org,2002:map", data, flow_style=not data)
