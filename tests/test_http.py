@@ -39,7 +39,7 @@ from anabranch.nodes.web import guards, pool
 def way(request, monkeypatch):
     """The two ways of sending, which must agree."""
     if request.param == "by the session":
-        monkeypatch.setattr(pool, "_SMALL", -1)
+        monkeypatch.setattr(pool, "_IS_KNOWN", False)
 
 
 @pytest.fixture
@@ -126,6 +126,11 @@ async def test_multipart(call, server):
         (b"[1]", "text/plain", "auto", "[1]"),
         (b"[1]", "text/plain", "json", [1]),
         (b"\xe9", "text/html; charset=latin-1", "auto", "é"),
+        ('["é"]'.encode(), "application/json; charset=ISO-8859-1", "auto", ["é"]),
+        ('["é"]'.encode("latin-1"), "application/json; charset=ISO-8859-1", "auto", ["é"]),
+        ('["é"]'.encode(), "text/html; charset=utf-16", "json", ["é"]),
+        ('["é"]'.encode("utf-16"), "application/json", "auto", ["é"]),
+        ("é".encode("utf-8-sig"), "text/plain; charset=latin-1", "auto", "é"),
         (b"a", "text/html; charset=nonsense", "auto", "a"),
         (b"", "application/json", "auto", None),
         (b"[1]", "application/json", "text", "[1]"),
@@ -234,6 +239,17 @@ OK = b"HTTP/1.1 200 OK\r\n"
 async def test_framing(call, server, answer, got):
     result = await call(server.on("/a", answer))
     assert (result["got"] if isinstance(result, dict) else result.type) == got
+
+
+async def test_a_long_header_in_a_reply(call, server):
+    url = server.on("/a", reply(1, headers={"Content-Security-Policy": "a" * 20_000}))
+    assert (await call(url))["got"] == 1
+
+
+@pytest.mark.parametrize(("status", "then"), [(301, ("POST", b"1")), (302, ("GET", b""))])
+async def test_a_post_to_what_has_moved_for_good_is_delivered(call, server, status, then):
+    await call(server.on("/a", redirect("/b", status)), json=1)
+    assert [(each.method, each.body) for each in server.at("/b")] == [then]
 
 
 async def test_no_reply_is_left_on_a_connection_for_the_next_request(call, server):

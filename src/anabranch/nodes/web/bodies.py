@@ -1,7 +1,9 @@
 """Values as the body of a request, and the body of a reply as a value."""
 
+import codecs
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, urlencode
@@ -101,6 +103,13 @@ def read_text(content: bytes, content_type: str) -> str:
 
 
 def _decoded(content: bytes, charset: str) -> str:
+    """A byte order mark outranks the charset, and so does JSON in UTF-8, as JSON has to be."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        charset = "utf-16"
+    elif charset != "utf-8":
+        with suppress(ValueError, RecursionError):
+            if (text := content.decode()).startswith("\ufeff") or _decode(text):
+                return text
     try:
         return content.decode(charset, "replace")
     except (LookupError, UnicodeError):
@@ -109,7 +118,7 @@ def _decoded(content: bytes, charset: str) -> str:
 
 @lru_cache(maxsize=256)
 def _charset(content_type: str) -> str:
-    return match[1] if (match := _CHARSET.search(content_type)) else "utf-8"
+    return match[1].lower() if (match := _CHARSET.search(content_type)) else "utf-8"
 
 
 def read_json(text: str) -> Any:

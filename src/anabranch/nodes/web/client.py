@@ -150,7 +150,8 @@ class _Trip:
         if self.hops > request.redirects:
             raise RequestRefused(f"there are over {request.redirects} redirects in a row.")
         before, self.url = self.url, _moved(self.url, response.headers["Location"])
-        if self.method != "HEAD" if status == 303 else status < 303 and self.method == "POST":
+        # Unlike a browser's, a POST stays one after a 301: a GET would succeed and deliver nothing.
+        if self.method != "HEAD" if status == 303 else status == 302 and self.method == "POST":
             self.method, self.body = "GET", None
             self.headers.pop("content-type", None)
         if self.url.origin != before.origin:

@@ -22,6 +22,10 @@ _KEEP_ALIVE = 4.0
 """Many servers close an idle connection after 5 s, and a request that meets that is lost."""
 _KEPT_ORIGINS = 64
 _SMALL = 1 << 16
+_IS_KNOWN = aiohttp.__version__.startswith(("3.13.", "3.14."))
+"""`_at_once` uses what aiohttp does not document. Any other version gets its public session."""
+_LONGEST: dict[str, Any] = {"max_line_size": 1 << 16, "max_field_size": 1 << 16}
+"""Of a line in a reply's head. Cookies and security policies go past aiohttp's 8 KB."""
 _NO_TIMEOUT = aiohttp.ClientTimeout()
 _CLOSE = {"connection": ("Connection", "close")}
 _IN_QUOTES = {code: f"%{code:02X}" for code in (*range(32), *b'"\\\x7f')}
@@ -42,7 +46,10 @@ class Pool:
             limit=0, resolver=resolver, keepalive_timeout=_KEEP_ALIVE
         )
         self._session = aiohttp.ClientSession(
-            connector=self._connector, cookie_jar=aiohttp.DummyCookieJar(), timeout=_NO_TIMEOUT
+            connector=self._connector,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=_NO_TIMEOUT,
+            **_LONGEST,
         )
         # Or it would send a GET, PUT or DELETE again when the reply is lost, in spite of `once`.
         self._session._retry_connection = False
@@ -60,7 +67,7 @@ class Pool:
         if not self._keeps(url.origin):
             headers = headers | _CLOSE
         content = b"" if body is None else body.content
-        if proxy is None and isinstance(content, bytes) and len(content) <= _SMALL:
+        if _IS_KNOWN and proxy is None and isinstance(content, bytes) and len(content) <= _SMALL:
             return await self._at_once(method, url, headers, content)
         response = await self._session.request(
             method,
@@ -87,9 +94,11 @@ class Pool:
         try:
             protocol = connection.protocol
             assert protocol is not None
-            protocol.set_response_params(skip_payload=method == "HEAD", read_until_eof=True)
-            if headers.get("connection") is _CLOSE["connection"]:  # a reply need not repeat that
-                protocol.force_close()
+            protocol.set_response_params(
+                skip_payload=method == "HEAD", read_until_eof=True, **_LONGEST
+            )
+            if "connection" in headers and headers["connection"][1].lower() == "close":
+                protocol.force_close()  # a reply need not repeat that
             if protocol.transport is not None:  # or else `read` says how it was lost
                 protocol.transport.write("\r\n".join([*lines, "", ""]).encode() + content)
             head, stream = await protocol.read()
