@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from webhooks import (  # noqa: F401
 )
 
 from anabranch import Flow, FlowError, Secret, load
+from anabranch.contracts.clock import SystemClock
 from anabranch.nodes import fanout
 from anabranch.nodes.web import guards
 
@@ -370,11 +372,45 @@ def test_link_local_addresses_have_to_be_allowed(cli, server, monkeypatch):
     assert cli("fanout", server.url, "--allow-link-local").status == 0
 
 
-def test_stop_at_first_prints_the_command_that_carries_on(cli, server):
-    urls = [server.url, server.on("/b", reply(status=500), reply(1))]
-    result = cli("fanout", *urls, "--stop-at-first", "--max-concurrent", "1")
-    assert (result.status, result.out, "status 500" in result.err) == (1, "", True)
-    assert (len(cli.follow(result).json["results"]), len(server.seen)) == (2, 3)
+@pytest.mark.parametrize("options", [[], ["--once"], ["--metadata"]])
+def test_stop_at_first_prints_what_finished_and_the_command_that_carries_on(cli, server, options):
+    urls = [server.url, server.on("/b", reply(status=500), reply(1)), server.url + "/c"]
+    result = cli("fanout", *urls, "--stop-at-first", "--max-concurrent", "1", *options)
+    assert (result.status, "status 500" in result.err) == (1, True)
+    assert [each.get("data") or each["error"] for each in result.json["results"]] == [
+        {"path": "/"},
+        f"POST {urls[1]} got the status 500.",
+        "It had no answer when another call failed.",
+    ]
+    assert (len(cli.follow(result).json["results"]), len(server.seen)) == (3, 4)
+
+
+def test_what_the_deadline_cut_off_can_be_sent_under_the_same_key(cli, server):
+    urls = [server.url, server.on("/bad", reply(status=404)), server.on("/slow", server.hold)]
+    result = cli("fanout", *urls, "--deadline", "2", "--output", "items")
+    done, bad, cut = result.json
+    assert (result.status, done["data"]) == (1, {"path": "/"})
+    assert "status 404" in bad["error"] and "deadline" in cut["error"]
+    server.release()
+    assert [each["success"] for each in cli.follow(result).json] == [True, False, True]
+    first, second = server.at("/slow")
+    assert (len(server.seen), first.key) == (4, second.key)
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+def test_resumed_after_its_deadline_it_sends_the_unanswered_calls(cli, server, monkeypatch, by_id):
+    urls = [server.url, server.on("/slow", server.hold), server.url + "/queued"]
+    argv = ["fanout", *urls, "--max-concurrent", "1", "--id", "r"]
+    with started(*argv) as process:
+        wait_until(lambda: server.at("/slow"))
+        process.kill()
+        finished(process)
+    server.release()
+    monkeypatch.setattr(SystemClock, "now", staticmethod(lambda: time.time() + 3600))
+    assert cli(*(["fanout", "--id", "r"] if by_id else argv)).status == 0
+    assert [each.target for each in server.seen] == ["/", "/slow", "/slow", "/queued"]
+    assert server.seen[1].key == server.seen[2].key
+    assert "attempt 2" in cli("show", "r").out
 
 
 def test_once_asks_and_the_replies_can_then_be_fetched(cli, server):

@@ -1,6 +1,7 @@
 """The command that calls a list of webhooks."""
 
 import json
+import math
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -17,16 +18,23 @@ from anabranch.cli.output import Streams, counted
 from anabranch.cli.running import watched
 from anabranch.cli.session import Session
 from anabranch.cli.stopping import until_stopped
+from anabranch.contracts.clock import SystemClock
 from anabranch.engine.run import Run
 from anabranch.engine.runner import Request
 from anabranch.model.durations import parse_duration
 from anabranch.model.errors import StoreError, UsageError
-from anabranch.nodes.web import calls, request, urls
+from anabranch.model.lifecycle import ENDS
+from anabranch.nodes.web import calls, parallel, request, urls
 from anabranch.nodes.web.errors import RequestRefused
 from anabranch.nodes.web.headers import headers_of
+from anabranch.runtime import snapshot
+from anabranch.runtime.strand import Strand
 from anabranch.state.secret import Secret
 
 _MOST_FAILURES = 10
+_NEVER = 1e9
+"""The scatter's deadline would complete the run, and what it cut off could never be sent. So
+--deadline is the run's timeout, which leaves that to a new attempt, under the same keys."""
 _SEVERAL = re.compile(r"\s|^[^?]*[,;]https?://|[,;]$", re.IGNORECASE)
 """A column beside the URL, or a second URL. Sent as they are, they would call the wrong one."""
 
@@ -63,7 +71,13 @@ def fanout(args: Namespace, streams: Streams) -> int:
     session = Session(args, streams, App([]))
     resumes = args.id is not None and not args.url and args.urls is None
     state = {} if resumes else _state(args)
+    deadline = request.limit_of("deadline", args.deadline)
     id = Request(nodes.fanout, state, args.id, None).id
+
+    async def attempt() -> Run[Any]:
+        if resumes:
+            return await session.engine.resume(id, check=False)
+        return await session.engine.run(nodes.fanout, state, id=id, timeout=deadline, check=False)
 
     async def work() -> int:
         async with session.open(create=not resumes) as engine:
@@ -72,12 +86,11 @@ def fanout(args: Namespace, streams: Streams) -> int:
             session.carry_on = session.command("fanout", options=[("--id", id)])
             session.err.write(f"Run {id} of 'fanout'")
             try:
-                if resumes:
-                    return _tell(
-                        session, await watched(session, id, engine.resume(id, check=False))
-                    )
-                handle = await engine.start(nodes.fanout, state, id=id, check=False)
-                return _tell(session, await watched(session, id, handle))
+                is_overdue = _is_overdue(session, id)
+                run = await watched(session, id, attempt())
+                if is_overdue and run.status == "timed_out":  # that only ended the old attempt
+                    run = await watched(session, id, attempt())
+                return _tell(session, run)
             except StoreError as error:
                 session.err.write(str(error), f"Carry on with:\n  {session.carry_on}")
                 return FAILED
@@ -85,11 +98,44 @@ def fanout(args: Namespace, streams: Streams) -> int:
     return until_stopped(session, work)
 
 
+def _root(session: Session, id: str) -> Strand:
+    return snapshot.restore(session.engine.store, id, nodes.fanout.codec).replay.root
+
+
+def _is_overdue(session: Session, id: str) -> bool:
+    """Whether the deadline of an attempt has passed while nobody was there to end it."""
+    run = session.engine.store.run(id)
+    if run is None or run.status in ENDS or run.flow != nodes.fanout.name:
+        return False
+    return bool(_root(session, id).facts.get("deadline", math.inf) <= SystemClock.now())
+
+
+def _so_far(session: Session, run: Run[Any]) -> Any:
+    """The result of a run that was stopped. Its replies are still notes of the scatter."""
+    state, notes = run.state, _root(session, run.id).notes
+    if "result" not in state:
+        replies: dict[Any, Any] = dict(enumerate(state.get("replies", ())))
+        decode = nodes.fanout.codec.decode
+        replies |= {at: decode(note[1]) for at, note in notes.items() if type(at) is int}
+        why = {"timed_out": "the deadline passed", "cancelled": "the run was cancelled"}
+        cut = {"error": f"It had no answer when {why.get(run.status, 'another call failed')}."}
+        if run.status == "failed" and run.error is not None and run.error.address:
+            replies.setdefault(run.error.address[0].part, {"error": run.error.message})
+        parallel.conclude(state, (replies.get(at, cut) for at in range(len(state["calls"]))))
+    return state["result"]
+
+
 def _tell(session: Session, run: Run[Any]) -> int:
     if run.status != "completed":
-        session.err.write(report.headline(session, run), *report.failure(run))
+        session.err.write(report.headline(session, run))
+        if run.status in ENDS:
+            session.out.write_json(_so_far(session, run))
+        if run.error is not None:
+            session.err.write(f"  {run.error.message}")
         session.err.write(*(report.advice(session, run) if run.waits else ()), "")
-        opening = "Then get the replies" if run.waits else "Send the unanswered calls"
+        opening = "Send the unanswered calls"
+        if run.waits:
+            opening = "Then get the replies, or the question again if the deadline has passed,"
         session.err.write(f"{opening} with:", f"  {session.carry_on}")
         return exit_status(run.status)
     session.out.write_json(run.state["result"])
@@ -125,7 +171,7 @@ def _state(args: Namespace) -> calls.Fanout:
         timeout=args.timeout,
         retries=args.retries,
         concurrency=args.max_concurrent,
-        deadline=args.deadline,
+        deadline=_NEVER,
         on_error="fail" if args.stop_at_first else "continue",
         once=args.once,
         output=args.output,

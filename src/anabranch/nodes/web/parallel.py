@@ -1,5 +1,6 @@
 """Parallel webhooks: a flow around one scatter, so that each call is durable by itself."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from time import monotonic
 from typing import Any, Literal
@@ -124,17 +125,22 @@ def _scatter(on_error: OnError, *, once: bool) -> Scatter:
 
 @node
 async def collect(state: Fanout) -> None:
-    metadata, once = state["shared"]["metadata"], state["shared"]["once"]
     replies = iter(state.pop("replies"))
-    unanswered = {each["index"]: each["failure"] for each in state.pop("unanswered", ())}
+    unanswered = {
+        each["index"]: {"error": "{type}: {message}".format_map(each["failure"])}
+        for each in state.pop("unanswered", ())
+    }
+    conclude(state, (unanswered.get(at) or next(replies) for at in range(len(state["calls"]))))
+
+
+def conclude(state: Fanout, replies: Iterable[Any]) -> None:
+    """Replace the calls with the result. Each has what its item came to, or an `error`."""
+    metadata, once = state["shared"]["metadata"], state["shared"]["once"]
     results: list[dict[str, Any]] = []
     now = _now()
-    for index, call in enumerate(state.pop("calls")):
-        if failure := unanswered.get(index):
-            reply: Any = {"error": f"{failure['type']}: {failure['message']}"}
-        else:
-            # A call in doubt that was taken as done has no reply.
-            reply = next(replies).get("reply", {}) if once else next(replies)
+    for index, (reply, call) in enumerate(zip(replies, state["calls"], strict=True)):
+        if once and "error" not in reply:
+            reply = reply.get("reply", {})  # a call in doubt that was taken as done has none
         if isinstance(reply, str):
             reply = {"text": reply}
         failed = "error" in reply
@@ -148,6 +154,7 @@ async def collect(state: Fanout) -> None:
             result["executionTime"] = reply.get("executionTime")
             result["timestamp"] = reply.get("timestamp", now)
         results.append(result)
+    del state["calls"]
     state["failures"] = [f"{each['name']}: {each['error']}" for each in results if "error" in each]
     state["result"] = _shaped(results, state["output"])
     if metadata and state["output"] != "items":
