@@ -142,14 +142,23 @@ async def run(strand: Strand, step: Step[Embedded]) -> Step[Any]:
         strand.state.settled()
         changes = strand.replace(child.state.settled(), child.state.swapped or ())
         return strand.advance(port, changes)
-    values = mapped(codec, child.state.loosen(), placement.outputs)
+    values = _outputs(child, placement.outputs)
     replaces = "" in values
     state = values.pop("") if replaces else strand.working()
-    for path, value in values.items():
-        paths.write(state, path, value)
+    for path in list(values):
+        paths.write(state, path, values.pop(path))
     return strand.advance(
         port, strand.replace(codec.encode(state)) if replaces else strand.changes()
     )
+
+
+def _outputs(child: Strand, mapping: Mapping[str, str]) -> dict[str, Any]:
+    """A result may be large, so one that is committed is moved out of the child, and not copied."""
+    state = child.state
+    if state.loose or len(mapping) != 1:  # several may share a part
+        return mapped(state.codec, state.loosen(), mapping)
+    child.state = State(state.codec, state.wire)
+    return {to: paths.read(state.loosen(), origin) for to, origin in mapping.items()}
 
 
 async def _given(strand: Strand, step: Step[Embedded], name: str) -> dict[str, Any]:
