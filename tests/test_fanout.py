@@ -22,7 +22,7 @@ from webhooks import (  # noqa: F401
     token_fixture,
 )
 
-from anabranch import Flow, FlowError, Secret, load
+from anabranch import Flow, FlowError, Secret, load, node
 from anabranch.contracts.clock import SystemClock
 from anabranch.nodes import fanout
 from anabranch.nodes.web import guards
@@ -284,6 +284,20 @@ async def test_scenario_35_it_parks_if_unsafe_to_repeat(
     results = (await durable.signal(run.id, wait.id, answer)).state["got"]
     assert all(each["success"] for each in results)
     assert (results[3]["data"], len(server.seen)) == (data, sent)
+
+
+async def test_a_result_that_could_not_be_written_is_not_lost(durable, server):
+    step = fanout.with_(urls=server.url, output="merged", into="box.got")
+
+    @node
+    def open_box(state: dict) -> None:
+        state["box"] = boxes.pop()
+
+    boxes = [{}, None]
+    run = await durable.run(Flow("f", dict, [step], pre=[open_box]), {}, check=False)
+    assert "cannot write" in run.error.message
+    assert (await durable.resume(run.id)).state == {"box": {"got": {"path": "/"}}}
+    assert len(server.seen) == 1
 
 
 async def test_in_a_document(durable, server, tmp_path):

@@ -241,6 +241,14 @@ async def test_framing(call, server, answer, got):
     assert (result["got"] if isinstance(result, dict) else result.type) == got
 
 
+async def test_a_connection_that_was_asked_to_close_is_not_reused(call, server, monkeypatch):
+    monkeypatch.setattr(pool, "_IS_KNOWN", True)  # the session goes by the reply alone
+    url = server.on("/a", raw(OK + b"Content-Length: 1\r\n\r\na"))
+    for _ in range(2):
+        assert (await call(url, headers={"Connection": "Close"}, timeout=5))["got"] == "a"
+    assert len({each.peer for each in server.seen}) == 2
+
+
 async def test_a_long_header_in_a_reply(call, server):
     url = server.on("/a", reply(1, headers={"Content-Security-Policy": "a" * 20_000}))
     assert (await call(url))["got"] == 1
