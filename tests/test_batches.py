@@ -32,6 +32,7 @@ from anabranch import (
 )
 from anabranch.runtime import records
 from anabranch.state.codec import Codec
+from anabranch.state.reach import writes_of
 from anabranch.state.table import Table, revise
 from anabranch.state.wire import same
 from anabranch.testing import TestEngine
@@ -406,3 +407,76 @@ async def test_concurrency_settles_near_what_the_service_can_take():
     assert (seen[0], max(seen)) == (1, 32)
     assert max(seen[300:]) <= 22
     assert sum(seen[300:]) / 300 > 10
+
+
+def assigns(members):
+    for each in members:
+        each["a"], each["new"] = each["b"], len(members)
+        each["b"] += 1
+
+
+def assigns_some(members):
+    for each in members:
+        if each.get("a"):
+            each["new"] = 1
+
+
+def assigns_in_any_order(members):
+    for each in members:
+        if each["a"]:
+            each["x"], each["y"] = 1, 2
+        else:
+            each["y"], each["x"] = 2, 1
+
+
+def changes_inside(members):
+    return [each["list"].append(1) for each in members]
+
+
+def passes_on(members):
+    for each in members:
+        dict.update(each, b=9)
+
+
+def indexes(members):
+    members[1]["b"] = 9
+
+
+def by_a_method(members):
+    for each in members:
+        update = each.update
+        update(b=9)
+
+
+def by_an_alias(members):
+    for other in [each for each in members]:  # noqa: C416
+        other["b"] = 9
+
+
+def by_a_closure(members):
+    for each in members:
+        (lambda: each.pop("b"))()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        assigns,
+        assigns_some,
+        assigns_in_any_order,
+        changes_inside,
+        passes_on,
+        indexes,
+        by_a_method,
+        by_an_alias,
+        by_a_closure,
+    ],
+)
+def test_what_the_bytecode_lets_a_commit_skip_has_not_changed(function):
+    codec, members = Codec(), [{"a": n, "b": n + 5, "list": []} for n in range(3)]
+    before = Table.of(codec, members)
+    function(members)
+    meant, writes = repr(members), writes_of(function, batch=True)
+    after = Table.of(codec, members, before, writes=writes)
+    assert repr(revise(codec, after.changes, before.rows())) == repr(after.rows()) == meant
+    assert (writes is not None) == (function.__name__.startswith(("assigns", "changes", "by_a_m")))

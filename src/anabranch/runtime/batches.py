@@ -9,7 +9,8 @@ from anabranch.model.pace import Batch
 
 
 class Members(NamedTuple):
-    indexes: list[int]
+    indexes: Any
+    """A range, or a list that rises."""
     items: list[Any]
 
 
@@ -28,7 +29,9 @@ class Batcher:
         self._due: dict[Any, float] = {}
 
     def add(self, indexes: Sequence[int], items: list[Any], keys: list[Any] | None) -> None:
-        if keys is None:
+        if keys is None and not self.open and len(items) == self._size <= self._held:
+            self.full.append(Members(indexes, items))
+        elif keys is None:
             at, size = 0, min(self._size, self._held)
             while at < len(items):
                 members = self.open.setdefault(None, Members([], []))

@@ -30,6 +30,7 @@ from anabranch.runtime.rollcall import Alone, member_address, roll_call
 from anabranch.runtime.step import Plan, Step
 from anabranch.runtime.strand import Strand
 from anabranch.runtime.walk import recover
+from anabranch.state.reach import writes_of
 from anabranch.state.table import Table, refusals, revise
 from anabranch.state.wire import Wire
 from anabranch.state.working import State
@@ -86,7 +87,7 @@ class Convoy:
     has_arrived = False
     """Each member has finished, or is parked on its own."""
 
-    def __init__(self, scattering: "Streaming", members: Members) -> None:
+    def __init__(self, scattering: "Streaming", members: Members, table: Table | None) -> None:
         self._scattering, self._scatter = scattering, scattering.scatter
         self._outer, self._run = scattering.strand, scattering.strand.run
         self._codec, self._plan = self._run.codec, scattering.body
@@ -96,8 +97,9 @@ class Convoy:
         self._groups: dict[Step[Any] | None, _Group] = {}
         self._apart: dict[int, tuple[Step[Any], Any]] = {}
         """By index: where a member has dropped out, and its state there."""
-        self._first: Table | None = None
-        self._finished: set[int] = set()
+        self._first = table
+        """The items as they came."""
+        self._finished: list[Sequence[int]] = []
         """The places of those that it no longer has to look after."""
 
     @staticmethod
@@ -105,7 +107,7 @@ class Convoy:
         return _expanded(strand.notes[MEMBERS][0])
 
     def item(self, index: int) -> Any:
-        assert self._first is not None
+        self._first = self._first or Table.of(self._codec, self._items, stores=False)
         return self._first.pick([bisect_left(self.indexes, index)]).rows()[0]
 
     async def go(self, is_done: Callable[[int], bool] | None) -> None:
@@ -118,16 +120,23 @@ class Convoy:
                 await self._pass(step, self._groups.pop(step))
         if self._apart:
             await self._escort()
+        if not self._scattering.expired:
+            self._first = None
 
     @property
     def unfinished(self) -> list[int]:
-        return [index for at, index in enumerate(self.indexes) if at not in self._finished]
+        finished = set[int]().union(*self._finished)
+        return [index for at, index in enumerate(self.indexes) if at not in finished]
+
+    def _indexes(self, group: _Group) -> Any:
+        is_whole = len(group.places) == len(self.indexes)
+        return self.indexes if is_whole else list(map(self.indexes.__getitem__, group.places))
 
     # Setting out
 
     def _begin(self, is_done: Callable[[int], bool] | None) -> None:
         rows, self._items = self._items, []
-        self._first = Table.of(self._codec, rows, stores=False, plain=self._scattering.is_plain)
+        self._first = self._first or Table.of(self._codec, rows, stores=False)
         group = _Group(range(len(rows)), rows, self._first)
         entry = self._plan.main.entry if self._plan else None
         if (stored := self.strand.notes.get(MEMBERS)) is not None:
@@ -203,10 +212,11 @@ class Convoy:
                 routes = self._plan.steps[id].routes
                 ports = [ports] * len(places) if isinstance(ports, str) else ports
                 at.update(zip(places, map(routes.__getitem__, ports), strict=True))
-        self._finished.update(place for place, index in enumerate(self.indexes) if is_done(index))
+        done = {place for place, index in enumerate(self.indexes) if is_done(index)}
+        self._finished.append(list(done))
         stands: dict[Any, list[int]] = {}
         for place, step in at.items():
-            if place in self._finished:
+            if place in done:
                 continue
             if step is not None and self._outer.find(self.indexes[place]) is not None:
                 self._apart[self.indexes[place]] = step, rows[place]
@@ -317,7 +327,7 @@ class Convoy:
         strand.visits[step.id] = 0
         strict = not (self._scattering.tolerant or step.guards)
         while group.rows:
-            indexes = list(map(self.indexes.__getitem__, group.places))
+            indexes = self._indexes(group)
             try:
                 ports = await call(
                     strand, roll_call(strand, step.code, indexes, strict=strict), group.rows
@@ -367,7 +377,8 @@ class Convoy:
             self._set_aside(step, group.pick([at]).anew(), errors[at], tried=False)
 
     def _table(self, step: Step[Any] | None, group: _Group) -> Table:
-        table = Table.of(self._codec, group.rows, group.table, stores=self._stores)
+        writes = writes_of(step.code.function, batch=step.code.batch) if step else None
+        table = Table.of(self._codec, group.rows, group.table, stores=self._stores, writes=writes)
         if step and step.plan.keys and not step.plan.keys.keys() >= set(table.names or [""]):
             for row in group.rows:
                 single.check_fields(row, step)
@@ -387,9 +398,9 @@ class Convoy:
     def _finish(self, group: _Group, port: str) -> None:
         assert self._first is not None
         fold, first = self._scattering.fold, self._first
-        indexes = list(map(self.indexes.__getitem__, group.places))
+        indexes = self._indexes(group)
         values = group.rows if fold.wanted else [None] * len(indexes)
-        self._finished.update(group.places)
+        self._finished.append(group.places)
         at = 0
         for start, end in _compact(indexes):
             part, at = slice(at, at + end - start), at + end - start
@@ -424,7 +435,7 @@ class Convoy:
 
     def _fail(self, place: int, error: BaseException, *, at_step: bool = True) -> None:
         index = self.indexes[place]
-        self._finished.add(place)
+        self._finished.append([place])
         self._scattering.items[index] = self.item(index)
         self._scattering.failed(index, self._failure(index, error, at_step=at_step), None)
 
@@ -452,7 +463,7 @@ class Convoy:
         async def go(index: int) -> None:
             if self.strand.stopped and self._outer.find(index) is None:
                 return
-            self._finished.add(bisect_left(self.indexes, index))
+            self._finished.append([bisect_left(self.indexes, index)])
             self._scattering.items[index] = self.item(index)
             member = self._strand_for(index)
             member.meeting = meeting, index

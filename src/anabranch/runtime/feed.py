@@ -3,8 +3,9 @@
 import asyncio
 import zlib
 from collections import deque
-from collections.abc import Callable
-from contextlib import aclosing, closing
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, closing, suppress
+from gc import is_tracked
 from itertools import chain, islice
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -15,9 +16,9 @@ from anabranch.model.errors import Refusal, ValueRefused
 from anabranch.runtime.code import Code
 from anabranch.runtime.context import Context
 from anabranch.runtime.strand import Strand
-from anabranch.state.blob import Blob
-from anabranch.state.table import PLAIN
-from anabranch.state.wire import Bulk, Wire, same
+from anabranch.state.codec import Codec
+from anabranch.state.table import FROZEN
+from anabranch.state.wire import Packer, Wire, same
 
 _END: Any = object()
 _STRIDE = 1024
@@ -65,8 +66,6 @@ class Feed:
     """`wake` is called on the event loop when there is something to `take`."""
 
     error: BaseException | None = None
-    is_plain = True
-    """Whether all items so far are plain scalars, or dicts of them."""
     task: asyncio.Task[None] | None = None
     _peek: asyncio.TimerHandle | None = None
 
@@ -82,7 +81,8 @@ class Feed:
         self._items: list[Any] = []
         self._marks: deque[tuple[int, Wire]] = deque()
         """Each cursor that was set, after how many items."""
-        self._made = self._taken = self._granted = 0
+        self._before = self._taken = self._granted = 0
+        """How many came before those in `_items`, were taken, and were asked for."""
         self._leads, self._marked = position.leads, -1
         self._grants: SimpleQueue[int] = SimpleQueue()
         self._more = asyncio.Event()
@@ -103,7 +103,9 @@ class Feed:
         """
         if self._granted > self._taken or self._ended:
             return
-        self._granted += count
+        # The source is at rest, since it has given all that it was asked for.
+        self._before, self._granted = self._taken, self._granted + count
+        self._items.clear()
         if self._code.is_async:
             self._more.set()
             return
@@ -121,13 +123,12 @@ class Feed:
 
     def _lose_patience(self) -> None:
         self._is_slow = True
-        if self._items:
+        if self._made > self._taken:
             self._wake()
 
     def take(self) -> list[Any]:
         """What has come, with `position` moved past it."""
-        ended, items = self._ended and self.error is None, self._items[:]
-        del self._items[: len(items)]
+        ended, items = self._ended and self.error is None, self._items[self._taken - self._before :]
         first, self._taken = self._taken, self._taken + len(items)
         cursor, since, digest, *_ = self.position
         # A cursor that leads may cover an item that has not come yet.
@@ -136,7 +137,7 @@ class Feed:
             after, cursor = self._marks.popleft()
             since, digest, fresh = 0, 0, items[after - first :]
         if self._run.journal is not None:
-            digest = self._digest(fresh, digest)
+            digest = digest_of(self._codec, fresh, digest)
         self.position = Position(cursor, since + len(fresh), digest, leads, ended)
         return items
 
@@ -156,6 +157,10 @@ class Feed:
 
     # For the source
 
+    @property
+    def _made(self) -> int:
+        return self._before + len(self._items)
+
     def mark(self, cursor: Any) -> None:
         self._marks.append((self._made, self._codec.encode(cursor)))
         self.cursor, self._marked = cursor, self._made
@@ -171,12 +176,10 @@ class Feed:
 
     def _own(self, item: Any) -> Any:
         """A copy, because a source may well yield one object again and again."""
-        kind = type(item)
-        if kind is dict and PLAIN.issuperset(map(type, item.values())):
+        if _is_flat(item):
             return item.copy()
-        if kind in PLAIN:
+        if type(item) in FROZEN:
             return item
-        self.is_plain = False
         try:
             if isinstance(item, Exception):
                 raise item
@@ -185,29 +188,6 @@ class Feed:
             if not self._tolerant or not (error is item or isinstance(error, ValueRefused)):
                 raise
             return Bad(error, self._codec.copy(getattr(error, "item", None)))
-
-    def _digest(self, items: list[Any], digest: int) -> int:
-        """It is the same however the items were divided."""
-        if not items:
-            return digest
-        if not self.is_plain:
-            items = [each.item if type(each) is Bad else each for each in items]
-        try:
-            packed = _pack(items if self.is_plain else self._wires(items))
-        except (OverflowError, UnicodeError, TypeError):
-            packed = _pack(self._wires(items))
-        return zlib.crc32(
-            memoryview(packed)[len(_pack([None] * len(items))) - len(items) :], digest
-        )
-
-    def _wires(self, items: list[Any]) -> list[Wire]:
-        wires = []
-        for each in items:
-            try:
-                wires.append(self._codec.encode(each))
-            except ValueRefused:  # it is reported when it is logged
-                wires.append(None)
-        return wires
 
     def _is_covered(self) -> bool:
         """Whether the first item of a resumed source is a new one, though none was skipped."""
@@ -228,7 +208,6 @@ class Feed:
 
     def _pull(self, state: Any) -> None:
         """On one thread for the source's whole life, as a database cursor may need."""
-        post, append, own = self._run.host.threads.post, self._items.append, self._own
         try:
             if not (count := self._grants.get()):
                 return
@@ -236,25 +215,31 @@ class Feed:
                 items = self._skipping(source)
                 while count and not self._closed:
                     goal = self._made + count
-                    for item in islice(items, count):
-                        item = own(item)
-                        if self._leads:
-                            self._leads = self._marked == self._made
-                        append(item)
-                        self._made += 1
-                        if self._is_slow:
-                            if self._closed:
-                                return
-                            post(self._wake)
-                    if self._made < goal:
+                    self._give(islice(items, count))
+                    if self._granted == goal > self._made:
                         break
-                    post(self._wake)
+                    self._run.host.threads.post(self._wake)
                     count = self._grants.get()
         except BaseException as error:
             self.error = error
         finally:
             self._ended = True
-            post(self._wake)
+            self._run.host.threads.post(self._wake)
+
+    def _give(self, items: Iterator[Any]) -> None:
+        append, are_flat = self._items.append, False
+        for item in items:
+            # Python tracks no dict of scalars. It is taken to hold no array, if the first did not.
+            if are_flat and type(item) is dict and not is_tracked(item):
+                append(item.copy())
+            else:
+                self._leads = self._leads and self._marked == self._made
+                are_flat = not self._leads and _is_flat(item)
+                append(self._own(item))
+            if self._is_slow:
+                if self._closed:
+                    return
+                self._run.host.threads.post(self._wake)
 
     def _skipping(self, source: Any) -> Any:
         if not (wanted := self.position.since):
@@ -267,7 +252,7 @@ class Feed:
         items = islice(chain([] if first is _END else [first], source), wanted)
         count = digest = 0
         while not self._closed and (some := list(map(self._own, islice(items, _STRIDE)))):
-            count, digest = count + len(some), self._digest(some, digest)
+            count, digest = count + len(some), digest_of(self._codec, some, digest)
         self._replayed(count, digest)
         return source
 
@@ -279,7 +264,7 @@ class Feed:
                 async for item in source:
                     item = self._own(item)
                     if count < wanted and not (count == 0 and self._is_covered()):
-                        count, digest = count + 1, self._digest([item], digest)
+                        count, digest = count + 1, digest_of(self._codec, [item], digest)
                         if count == wanted:
                             self._replayed(count, digest)
                         await self._run.breathe()
@@ -287,7 +272,6 @@ class Feed:
                     wanted = 0
                     self._leads = self._leads and self._marked == self._made
                     self._items.append(item)
-                    self._made += 1
                     self._wake()
                     while self._made >= self._granted:
                         self._more.clear()
@@ -302,14 +286,33 @@ class Feed:
         self._wake()
 
 
-def _in_place(value: Blob | Bulk) -> Any:
-    """Long text must give the bytes that it would as a plain scalar."""
-    if isinstance(value, Blob):
-        return value.sha256
-    try:
-        return msgspec.Raw(msgspec.msgpack.encode(value.value))
-    except UnicodeError:
-        return value.blob().content
+def _is_flat(item: Any) -> bool:
+    return type(item) is dict and FROZEN.issuperset(map(type, item.values()))
 
 
-_pack = msgspec.msgpack.Encoder(enc_hook=_in_place).encode
+def digest_of(codec: Codec, items: list[Any], digest: int) -> int:
+    """A checksum that is the same however the items are divided."""
+    if not any(map(is_tracked, items)):  # so there is no set, whose order would vary
+        with suppress(*_UNPACKABLE):
+            header = 1 if len(items) < 1 << 4 else 3 if len(items) < 1 << 16 else 5
+            return zlib.crc32(memoryview(msgspec.msgpack.encode(items))[header:], digest)
+    for item in items:
+        item = item.item if type(item) is Bad else item
+        if type(item) is dict:
+            with suppress(*_UNPACKABLE):
+                fields = {key: msgspec.Raw(_packed(codec, each)) for key, each in item.items()}
+                item = msgspec.Raw(msgspec.msgpack.encode(fields))
+        digest = zlib.crc32(_packed(codec, item), digest)
+    return digest
+
+
+def _packed(codec: Codec, value: Any) -> bytes:
+    with suppress(*_UNPACKABLE):
+        return _pack(value)
+    with suppress(ValueRefused):  # it is reported when it is logged
+        return Packer().pack(codec.encode(value))
+    return b"\xc0"
+
+
+_pack = msgspec.msgpack.Encoder(order="deterministic").encode
+_UNPACKABLE = (TypeError, ValueError, OverflowError, RecursionError)

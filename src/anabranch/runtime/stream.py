@@ -49,6 +49,7 @@ class Streaming(Scattering):
     _batcher: Batcher | None = None
     _listed: Iterator[tuple[int, Any]] | None = None
     _is_open = False
+    _latest: tuple[range, Table | None] = (range(0), None)
 
     def _prepare(self) -> None:
         strand, scatter = self.strand, self.scatter
@@ -60,15 +61,14 @@ class Streaming(Scattering):
         self.items, self.fresh, self._convoys = {}, _Queue(), dict[int, Convoy]()
         self._pulls: deque[range] = deque()
         stored: Any = strand.notes.get(SOURCES) or (0, {})
-        self.total, positions = stored
+        self.total, self._positions = stored
         self.feeds = [
             Feed(
-                strand, label, code, Position(*positions.get(label, ())), self.crew.bell.ring,
-                tolerant=self.tolerant,
+                strand, label, code, Position(*self._positions.get(label, ())),
+                self.crew.bell.ring, tolerant=self.tolerant,
             )
             for label, code in self.step.sources.items()
         ]  # fmt: skip
-        self.is_plain = False
         if scatter.batch is not None:
             self._batcher = Batcher(scatter.batch, strand.run.host.clock, self.crew.bell.ring)
         self.harvest = self.fold = Fold(strand, self.step, self.items.pop, self.width * self._size)
@@ -122,7 +122,9 @@ class Streaming(Scattering):
         if self.failure is not None:
             self._cut_off()
         elif live and (room := self._room()) > 0:
-            share = min(-(-room // len(live)), max(self._size, _MOST))
+            share = min(
+                -(-room // len(live)), max(self._size - self._open, _MOST * (self._size < _MOST))
+            )
             for feed in live:
                 feed.ask(share, 0.02 if self._batcher else 0.001)
         elif not live and self._listed is None:
@@ -134,8 +136,13 @@ class Streaming(Scattering):
         while self._batcher and self._batcher.full:
             self._depart(self._batcher.full.popleft())
         free = self.concurrency - self.crew.running - len(self.crew.ready) - len(self.fresh)
+        return free * self._size - self._open
+
+    @property
+    def _open(self) -> int:
+        """How full the next batch is, if there is no telling them apart by key."""
         unkeyed = self._batcher and self._batcher.open.get(None)
-        return free * self._size - (len(unkeyed.items) if unkeyed else 0)
+        return len(unkeyed.items) if unkeyed else 0
 
     def _flush(self) -> None:
         if self._batcher is not None:
@@ -154,27 +161,27 @@ class Streaming(Scattering):
 
     def _log(self, feed: Feed, items: list[Any]) -> None:
         strand, indexes = self.strand, range(self.total, self.total + len(items))
-        self.is_plain = not self._resumed and all(each.is_plain for each in self.feeds)
-        bad = {} if feed.is_plain else {at: it for at, it in enumerate(items) if type(it) is Bad}
-        for at, each in bad.items():
-            items[at] = each.item
-        errors: dict[int, BaseException] = {at: each.error for at, each in bad.items()}
-        if strand.run.journal is not None:
-            if items:
-                try:
-                    table = Table.of(strand.run.codec, items, plain=feed.is_plain)
-                except ValueRefused as refusal:
-                    if not self.tolerant:
-                        self.give_up(strand.fail(refusal))
-                        return
-                    errors |= (refused := refusals(strand.run.codec, items))
-                    items = [None if at in refused else each for at, each in enumerate(items)]
-                    table = Table.of(strand.run.codec, items)
-                strand.log(records.NOTE, f"{PULLED}{self.total}", 0, [len(items), table.changes])
-                self._pulls.append(indexes)
-            positions = {each.label: list(each.position) for each in self.feeds}
-            strand.log(records.NOTE, SOURCES, 0, [indexes.stop, positions])
-        self.total = indexes.stop
+        codec, stores = strand.run.codec, strand.run.journal is not None
+        errors: dict[int, BaseException] = {}
+        for at, each in enumerate(items if Bad in set(map(type, items)) else ()):
+            if type(each) is Bad:
+                errors[at], items[at] = each
+        try:
+            table = Table.of(codec, items, stores=stores) if items else None
+        except ValueRefused as refusal:
+            if not self.tolerant:
+                self.give_up(strand.fail(refusal))
+                return
+            errors |= (refused := refusals(codec, items))
+            items = [None if at in refused else each for at, each in enumerate(items)]
+            table = Table.of(codec, items, stores=stores)
+        if stores and table is not None:
+            strand.log(records.NOTE, f"{PULLED}{self.total}", 0, [len(items), table.changes])
+            self._pulls.append(indexes)
+        if stores:
+            self._positions[feed.label] = list(feed.position)
+            strand.log(records.NOTE, SOURCES, 0, [indexes.stop, self._positions.copy()])
+        self.total, self._latest = indexes.stop, (indexes, table)
         self._admit(indexes, items, errors)
 
     def _admit(
@@ -255,7 +262,9 @@ class Streaming(Scattering):
     # Batches
 
     def _depart(self, members: Members) -> Convoy:
-        convoy = self._convoys[members.indexes[0]] = Convoy(self, members)
+        # A batch is mostly one pull, whose table need not be made again.
+        table = self._latest[1] if members.indexes == self._latest[0] else None
+        convoy = self._convoys[members.indexes[0]] = Convoy(self, members, table)
         self.fresh.append(convoy)
         return convoy
 
@@ -271,6 +280,7 @@ class Streaming(Scattering):
             self.items[index] = convoy.item(index)
             self._missed(index, "before it ended")
         convoy.has_arrived = True
+        self._resumed.discard(convoy)
 
     def _release(self, floor: int | None) -> None:
         """Forget the batches and pulls that are not needed, or only those below an index."""

@@ -16,6 +16,8 @@ Instruction = tuple[str, Any]
 _FRAME_READERS = frozenset({"locals", "vars", "eval", "exec", "_getframe", "currentframe"})
 _LOADS = ("LOAD_FAST", "LOAD_FAST_CHECK")
 _CALLS = ("PRECALL", "CALL")
+_AROUND_LOOPS = ("GET_ITER", "LOAD_FAST_AND_CLEAR", "SWAP", "BUILD_LIST")
+"""What stands between a list and the loop over it, in a comprehension too."""
 
 
 class Reach(NamedTuple):
@@ -83,6 +85,71 @@ def _use(following: list[Instruction]) -> tuple[str, str, list[Instruction]] | N
             if first[0] in _CALLS or (first[0] == "LOAD_CONST" and second[0] in _CALLS):
                 return "keys", name, []
     return None
+
+
+class Writes(NamedTuple):
+    """What a function does to the members of a batch."""
+
+    reach: Reach
+    names: frozenset[str]
+    """The fields that it may assign."""
+
+
+def writes_of(function: object, *, batch: bool) -> Writes | None:
+    """It shows for a batch only if each use of the list is `for member in list` or `len(list)`."""
+    bound = type(function) is MethodType
+    function = function.__func__ if type(function) is MethodType else function
+    if type(function) is not FunctionType or function.__code__.co_argcount <= bound:
+        return None
+    return _writes(function.__code__, function.__code__.co_varnames[bound], batch)
+
+
+@lru_cache(maxsize=4096)
+def _writes(code: CodeType, argument: str, batch: bool) -> Writes | None:
+    steps = list(_instructions(code))
+    found: list[Writes | None] = []
+    members = set() if batch else {argument}
+    for at in _uses(steps, argument) if batch else ():
+        before, after = (
+            steps[max(at - 2, 0) : at],
+            [each for each in steps[at + 1 : at + 10] if each[0] not in _AROUND_LOOPS],
+        )
+        match before, after:
+            case _, [("FOR_ITER", _), ("STORE_FAST", name), *_]:
+                members.add(name)
+            case [("LOAD_CONST", CodeType() as inner), ("MAKE_FUNCTION", 0)], [(call, _), *_] if (
+                call in _CALLS and inner.co_name == "<listcomp>"
+            ):
+                found.append(_writes(inner, ".0", True))
+            case [*_, ("LOAD_GLOBAL", "len")], [(call, 1), *_] if call in _CALLS:
+                pass
+            case _:
+                return None
+    if not _FRAME_READERS.isdisjoint(code.co_names) or {argument, *members} & {*code.co_cellvars}:
+        return None
+    for at in (at for name in members for at in _uses(steps, name)):
+        if steps[at][0] in _LOADS:
+            found.append(_write(steps[at + 1 : at + 6]))
+        elif steps[at][0] not in ("STORE_FAST", "LOAD_FAST_AND_CLEAR"):
+            return None
+    known = [each for each in found if each is not None]
+    if len(known) < len(found):
+        return None
+    attributes, keys = (frozenset().union(*(each.reach[at] for each in known)) for at in (0, 1))
+    return Writes(Reach(attributes, keys), frozenset().union(*(each.names for each in known)))
+
+
+def _uses(steps: list[Instruction], name: str) -> list[int]:
+    return [at for at, (operation, it) in enumerate(steps) if "FAST" in operation and it == name]
+
+
+def _write(following: list[Instruction]) -> Writes | None:
+    if (use := _use(following)) is None:
+        return None
+    names = frozenset([use[1]])
+    reads = {"LOAD_ATTR", "LOAD_METHOD", "BINARY_SUBSCR"} & {following[0][0], following[1][0]}
+    is_read = reads and following[0][0] not in ("COPY", "STORE_ATTR")
+    return Writes(Reach(**{use[0]: names}), frozenset() if is_read else names)
 
 
 def _instructions(code: CodeType) -> Iterator[Instruction]:

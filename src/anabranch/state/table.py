@@ -7,10 +7,10 @@ scalars is its MessagePack, which those who only pass it on need not decode.
 """
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from itertools import chain, repeat
-from operator import is_, itemgetter
+from operator import attrgetter, is_, itemgetter
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -20,11 +20,12 @@ from anabranch.model.errors import ValueRefused
 from anabranch.state.blob import Blob
 from anabranch.state.codec import SCALARS, Codec
 from anabranch.state.masking import refuse_revealed, refused
+from anabranch.state.reach import Writes
 from anabranch.state.records import Shape, shape_of
 from anabranch.state.wire import Wire, same
 
-PLAIN = SCALARS - {Blob}
-_FROZEN = SCALARS | {dt.date, dt.datetime, dt.time, dt.timedelta, Decimal, UUID}
+_PLAIN = SCALARS - {Blob}
+FROZEN = SCALARS | {dt.date, dt.datetime, dt.time, dt.timedelta, Decimal, UUID}
 _WHOLE = ""
 """The name of the only column of values that have no fields in common."""
 _pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
@@ -37,14 +38,14 @@ class _Column(NamedTuple):
     """None until it is asked for, if the values are plain."""
 
     @classmethod
-    def of(cls, codec: Codec, values: list[Any], *, plain: bool, packs: bool) -> "_Column":
-        kinds = PLAIN if plain else set(map(type, values))
-        if kinds <= PLAIN:
+    def of(cls, codec: Codec, values: list[Any], *, packs: bool) -> "_Column":
+        kinds = set(map(type, values))
+        if kinds <= _PLAIN:
             try:
                 return cls(values, _packed(values) if packs else None)
             except (OverflowError, UnicodeError):
                 pass
-        return cls(values if kinds <= _FROZEN else None, [codec.encode(each, 1) for each in values])
+        return cls(values if kinds <= FROZEN else None, [codec.encode(each, 1) for each in values])
 
     def values(self, codec: Codec) -> list[Any]:
         return _decoded(codec, self.stored) if self.kept is None else self.kept
@@ -68,6 +69,11 @@ def _decoded(codec: Codec, stored: Wire) -> list[Any]:
     return values
 
 
+_Layout = tuple[Shape | None, list[str] | None, Callable[[int, str], list[Any] | None]]
+"""The class of some rows, the names of their fields if they agree in those, and what gives a
+column by its number and name, or None if that is known to be as it was."""
+
+
 class Table:
     """`changes` is its stored form: what `revise` needs to get here from the table before it."""
 
@@ -80,23 +86,30 @@ class Table:
     @classmethod
     def of(
         cls, codec: Codec, rows: list[Any], before: "Table | None" = None, *,
-        stores: bool = True, plain: bool = False,
+        stores: bool = True, writes: Writes | None = None,
     ) -> "Table":  # fmt: skip
-        """Raises ValueRefused. `plain` vouches that all fields are plain scalars.
+        """Raises ValueRefused.
 
         After a table `before` them, the rows get copies of what can change, so that they share
         nothing and are just what a resumed run would have.
         """
-        shape, names, flat = _layout(codec, rows)
+        shape, names, column_of = (writes and before and before._written(rows, writes)) or _layout(
+            codec, rows
+        )
         table = cls(codec, codec.tag(shape.cls) if shape else None, names, len(rows))
         old = before._columns if before and (before.names is None) == (names is None) else {}
         changed: dict[str, Wire] = {}
         for at, name in enumerate([_WHOLE] if names is None else names):
-            values, former = flat[at :: len(names or [_WHOLE])], old.get(name)
-            if former and former.kept is not None and all(map(is_, values, former.kept)):
+            values, former = column_of(at, name), old.get(name)
+            if (
+                former
+                and former.kept is not None
+                and (values is None or all(map(is_, values, former.kept)))
+            ):
                 table._columns[name] = former
                 continue
-            column = _Column.of(codec, values, plain=plain and names is not None, packs=stores)
+            assert values is not None
+            column = _Column.of(codec, values, packs=stores)
             table._columns[name] = column
             if not (former and former.kept is None and same(former.stored, column.stored)):
                 changed[name] = column.stored
@@ -107,6 +120,28 @@ class Table:
                 codec.encode(names)
             table.changes = [table._tag, names, changed]
         return table
+
+    def _written(self, rows: list[Any], writes: Writes) -> _Layout | None:
+        """Like `_layout`, without a look at the fields that cannot have changed."""
+        shape, reach = shape_of(type(rows[0])), writes.reach
+        if self.names is None:
+            return None
+        if reach.keys or not reach.attributes <= shape.inert if shape else reach.attributes:
+            return None
+        names = list(shape.defaults if shape else rows[0])
+        if shape is None and (new := writes.names - self._columns.keys()):
+            # With one new name, the length tells whether a dict has it.
+            if not (len(set(map(len, rows))) == 1 if len(new) == 1 else _agree(rows, names)):
+                return None
+        if shape and names != self.names:
+            return None
+
+        def column_of(at: int, name: str) -> list[Any] | None:
+            if name not in writes.names and self._columns[name].kept is not None:
+                return None
+            return list(map((attrgetter if shape else itemgetter)(name), rows))
+
+        return shape, names, column_of
 
     def pick(self, places: Sequence[int]) -> "Table":
         table = Table(self._codec, self._tag, self.names, len(places))
@@ -149,18 +184,23 @@ def _built(
     return list(rows) if tag is None else [codec.build(tag, each) for each in rows]
 
 
-def _layout(codec: Codec, rows: list[Any]) -> tuple[Shape | None, list[str] | None, list[Any]]:
-    """Their class and the names of their fields, if they agree in those, and all their values."""
+def _layout(codec: Codec, rows: list[Any]) -> _Layout:
     kinds = set(map(type, rows))
     cls = kinds.pop() if len(kinds) == 1 else None
     shape = shape_of(cls) if cls and not codec.codec_for(cls) else None
     if cls is dict or shape:
         fields: list[Any] = shape.read_all(rows) if shape else rows
         names = list(fields[0])
-        is_even = list(chain.from_iterable(fields)) == names * len(rows)
-        if is_even and all(type(name) is str and _is_encodable(name) for name in names):
-            return shape, names, list(chain.from_iterable(map(dict.values, fields)))
-    return None, None, rows.copy()
+        if _agree(fields, names) and all(
+            type(name) is str and _is_encodable(name) for name in names
+        ):
+            flat = list(chain.from_iterable(map(dict.values, fields)))
+            return shape, names, lambda at, _: flat[at :: len(names)]
+    return None, None, lambda *_: rows.copy()
+
+
+def _agree(fields: list[Any], names: list[str]) -> bool:
+    return list(chain.from_iterable(fields)) == names * len(fields)
 
 
 def _is_encodable(name: str) -> bool:
