@@ -1,8 +1,11 @@
 """What the simulator has found, each in its smallest form."""
 
+import asyncio
 from typing import Literal
 
+from streaming import Job, rows
 from support import Box, say
+from test_batches import spy
 from test_graphs import Wiring
 from test_undo import World
 
@@ -124,3 +127,10 @@ async def test_a_run_that_timed_out_stays_so_if_it_is_cancelled_in_its_clean_up(
     await durable.resume(run.id)
     await durable.cancel(run.id)
     assert (await durable.signal(run.id, "b", check=False)).status == "timed_out"
+
+
+async def test_members_meet_at_batch_nodes_in_two_branches_of_a_split(engine):
+    calls = []
+    split = Split({"a": spy("a", calls), "b": spy("b", calls)}, merge={"via": "last"})
+    await asyncio.wait_for(engine.run(Flow("f", Job, Scatter(rows, split, batch=3)), Job(3)), 20)
+    assert sorted(calls) == [("a", [0, 1, 2]), ("b", [0, 1, 2])]

@@ -35,6 +35,7 @@ class Meeting:
     def __init__(self, batch: Strand) -> None:
         self._batch, self._bell = batch, Bell()
         self._waiting: dict[Step[Single], list[_Guest]] = {}
+        self._awaited: dict[int, set[asyncio.Future[Outcome]]] = {}
         self._busy: set[int] = set()
         self._alive = 0
 
@@ -48,8 +49,10 @@ class Meeting:
             elif answered:
                 guest, outcome = answered.popleft()
                 if not guest.outcome.done():
-                    self._busy.add(guest.member)
                     guest.outcome.set_result(outcome)
+                    # One that has another branch here cannot go far, and must not keep the turn.
+                    if all(each.done() for each in self._awaited[guest.member]):
+                        self._busy.add(guest.member)
             elif fresh:
                 self._busy.add(index := fresh.popleft())
                 self._alive += 1
@@ -75,12 +78,14 @@ class Meeting:
     async def join(self, index: int, strand: Strand, step: Step[Single]) -> Outcome:
         guest = _Guest(index, strand, strand.state.snapshot(), strand.run.host.loop.create_future())
         self._waiting.setdefault(step, []).append(guest)
+        self._awaited.setdefault(index, set()).add(guest.outcome)
         self._busy.discard(index)
         self._bell.ring()
         try:
             outcome: Outcome = await call(strand, AWAIT, guest.outcome)
         finally:
             guest.outcome.cancel()
+            self._awaited[index].remove(guest.outcome)
         return outcome
 
     async def _call(self, step: Step[Single], guests: list[_Guest]) -> list[Outcome]:
