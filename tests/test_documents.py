@@ -205,7 +205,7 @@ async def test_a_document_runs(case, spelling, tmp_path):
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_schema_takes_a_sound_document(case, tmp_path):
-    schema = json_schema(Names([document_app]).steps(pytest.fail))
+    schema = json_schema(Names([document_app]).offered(pytest.fail))
     flow = _load(tmp_path, CASES[case][0])
     save(flow, tmp_path / "saved.jsonld")
     for name in ("flow.yaml", "saved.jsonld"):
@@ -228,7 +228,7 @@ def test_the_schema_takes_a_sound_document(case, tmp_path):
 def test_the_schema_refuses_a_wrong_step(step):
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(
-            {"steps": [step]}, json_schema(Names([document_app]).steps(pytest.fail))
+            {"steps": [step]}, json_schema(Names([document_app]).offered(pytest.fail))
         )
 
 

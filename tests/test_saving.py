@@ -46,7 +46,8 @@ def essence(flow):
         code = {name: one.function for name, one in definition.code.items() if "{{" not in name}
         started = {name: one.definition.model for name, one in definition.starts.items()}
         strategies = {
-            name: vars(one) | {"_arguments": 0} for name, one in definition.strategies.items()
+            name: [(type(part), vars(part) | {"_arguments": 0}) for part in one.parts]
+            for name, one in definition.strategies.items()
         }
         migrations = [vars(one) for one in definition.migrations]
         settings = definition.state, definition.types, definition.defaults, definition.description

@@ -137,9 +137,10 @@ class _Checker:
     def sources(self, scatter: g.Scatter) -> Any:
         """The type of their items."""
         kinds = []
-        for source in scatter.sources.values():
+        for label, source in scatter.sources.items():
             if code := self.takes_state(source.function, "its source"):
-                self.report(self.values.parameters(source.parameters, code))
+                problems = self.values.parameters(source.parameters, code)
+                self.report(f"in the source {label!r}: {each}" for each in problems)
             kinds.append(code.gives if code else Any)
         return kinds[0] if kinds.count(kinds[0]) == len(kinds) else Any
 

@@ -53,6 +53,6 @@ def schema(args: Namespace, streams: Streams) -> int:
     """Print the JSON Schema of documents, with the app's nodes and their parameters."""
     from anabranch.formats.documents.schema import json_schema
 
-    text = json.dumps(json_schema(App(args.app).names.steps(streams.err.write)), indent=1)
+    text = json.dumps(json_schema(App(args.app).names.offered(streams.err.write)), indent=1)
     streams.out.write(*text.split("\n"))
     return OK

@@ -1,4 +1,4 @@
-"""The command that lists what a document can use as a step, from each one's declaration."""
+"""The command that lists what a document can name, from each one's declaration."""
 
 import inspect
 import json
@@ -7,39 +7,52 @@ from collections.abc import Iterator
 from typing import Any, Literal, get_args, get_origin
 
 from anabranch.authoring.flow import Flow
-from anabranch.authoring.nodes import Node
 from anabranch.authoring.signatures import BadSignature, describe_node
+from anabranch.authoring.sources import Source
 from anabranch.cli.app import App
 from anabranch.cli.exits import OK
 from anabranch.cli.output import Line, Streams, table
 from anabranch.expressions.values import to_json
+from anabranch.formats.documents.names import parameters_of
 from anabranch.model.errors import UsageError, suggest
 from anabranch.model.graph import terminals_of
 from anabranch.runtime.code import Parameter
 from anabranch.runtime.parameters import PerItem, lazy_part
 from anabranch.state import hints
 
+_TITLES = ("", "For a scatter's `source`:", "For a scatter's `into` and `errors`:")
+
 
 def nodes(args: Namespace, streams: Streams) -> int:
-    """List the nodes and flows that a document can name, or show one with its parameters."""
-    steps = App(args.app).names.steps(streams.err.write)
-    if args.name is not None and args.name not in steps:
-        raise UsageError(f"There is no node {args.name!r}. {suggest(args.name, steps)}")
-    found = [declared(name, steps[name]) for name in sorted(steps) if args.name in (None, name)]
+    """List the nodes, flows, sources and strategies that a document can name, or show one."""
+    offered = App(args.app).names.offered(streams.err.write)
+    groups = [
+        [declared(name, things[name]) for name in sorted(things) if args.name in (None, name)]
+        for things in offered
+    ]
+    if not (found := [each for group in groups for each in group]):
+        names = dict.fromkeys(name for things in offered for name in things)
+        raise UsageError(f"There is no node {args.name!r}. {suggest(args.name, names)}")
     if args.json:
         streams.out.write_json(found if args.name is None else found[0])
     elif args.name is None:
-        rows = [[(each["name"], "bold"), (each["about"].partition("\n")[0], "")] for each in found]
-        streams.out.write(*table(rows))
+        for title, group in zip(_TITLES, groups, strict=True):
+            rows = [[(it["name"], "bold"), (it["about"].partition("\n")[0], "")] for it in group]
+            streams.out.write(*["", title] * bool(title and rows), *table(rows))
     else:
-        streams.out.write(*_page(found[0]))
+        streams.out.write(*[line for each in found for line in ("", *_page(each))][1:])
     return OK
 
 
-def declared(name: str, step: Node[Any, ..., Any] | Flow[Any]) -> dict[str, Any]:
+def declared(name: str, step: Any) -> dict[str, Any]:
     """As JSON. `ports` is None where they depend on the parameters."""
     ports: list[str] | None
-    if isinstance(step, Flow):
+    kind = "flow" if isinstance(step, Flow) else "node"
+    if isinstance(step, Source | type):
+        kind = "source" if isinstance(step, Source) else "strategy"
+        about, ports = inspect.cleandoc(step.__doc__ or ""), []
+        parameters = parameters_of(step)
+    elif isinstance(step, Flow):
         flow = step.definition
         about, ports = flow.description, [*terminals_of([flow.model])]
         parameters = flow.prepare.parameters if flow.prepare else {}
@@ -55,7 +68,7 @@ def declared(name: str, step: Node[Any, ..., Any] | Flow[Any]) -> dict[str, Any]
             ports = None if step.ports else list(code.ports)
     return {
         "name": name,
-        "kind": "flow" if isinstance(step, Flow) else "node",
+        "kind": kind,
         "about": about,
         "ports": ports,
         "parameters": [_parameter(*each) for each in parameters.items()],
@@ -68,7 +81,7 @@ def _parameter(name: str, parameter: Parameter) -> dict[str, Any]:
     try:
         default = None if parameter.required else json.loads(to_json(parameter.default))
     except ValueError:
-        default = repr(parameter.default)
+        default = None if type(parameter.default) is object else repr(parameter.default)
     return {
         "name": name,
         "type": " | ".join(map(_type, options)),
@@ -96,7 +109,8 @@ def _page(step: dict[str, Any]) -> Iterator[Line]:
     yield [(step["name"], "bold"), (f" ({step['kind']})", "")]
     yield from step["about"].splitlines()
     ports = "they depend on its parameters" if step["ports"] is None else ", ".join(step["ports"])
-    yield from ("", f"Ports: {ports}")
+    if step["kind"] in ("node", "flow"):
+        yield from ("", f"Ports: {ports}")
     if step["parameters"]:
         head = [(each, "bold") for each in ("PARAMETER", "TYPE", "DEFAULT", "")]
         yield ""

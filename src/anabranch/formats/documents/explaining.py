@@ -36,6 +36,9 @@ class Explainer:
         if self._step is None or self._step[0] is not step:
             self._step = step, _Lines(step.written)
         message, lines = _reworded(message), self._step[1]
+        if source := re.match(r"in the source '(.*?)': ", message):
+            message, spot = self.explain(message[source.end() :], _source(step, source[1]), jumps)
+            return source[0] + message, spot
         if astray := re.match(r"(leads|cannot jump) to '(.*?)'[,.] ", message):
             id = astray[2]
             with suppress(UsageError):
@@ -48,6 +51,13 @@ class Explainer:
             if (line := lines.of(found[found.lastindex or 0])) is not None:
                 return message, step._replace(line=line)
         return message, step
+
+
+def _source(scatter: Spot, label: str) -> Spot:
+    written = scatter.written
+    if isinstance(written.get("sources"), dict) and label in written["sources"]:
+        return scatter.under("sources").under(label)
+    return scatter.under("source") if "source" in written else scatter
 
 
 class _Lines:

@@ -10,7 +10,7 @@ VERSION = 1
 Form = Literal[
     "name", "names", "text", "path", "paths", "count", "duration", "flag", "values", "body",
     "targets", "ids", "retry", "join", "needs", "function", "rules", "into", "state", "flows",
-    "migrations", "mark",
+    "migrations", "mark", "source", "sources", "batch", "rate", "concurrency",
 ]  # fmt: skip
 
 
@@ -20,6 +20,7 @@ class Option(NamedTuple):
     about: str
     computed: bool = False
     """Whether it may be an expression."""
+    required: bool = False
 
 
 _RETRY = Option("retry", "The number of tries, or a mapping with the pauses too.")
@@ -62,6 +63,24 @@ RETRY = {
     "delay": Option("duration", "The first pause."),
     "max_delay": Option("duration", "The longest pause."),
 }
+BATCH = {
+    "size": Option("count", "The most items in a batch.", required=True),
+    "key": Option("path", "The path in an item of what a batch's members share.", computed=True),
+    "key_function": Option("function", "A function of an item that gives its key."),
+    "idle": Option("duration", "A batch goes when it has had no new member for so long."),
+    "held": Option("count", "A batch goes when so many items have come since its first."),
+}
+RATE = {
+    "count": Option("count", "How many may start in any `per`.", required=True),
+    "per": Option("duration", "One second by default."),
+    "name": Option("name", "All in an engine that have this name share one rate."),
+    "share": Option("name", "All in this file that have this label share one rate."),
+}
+ADAPTIVE = {
+    "target": Option("duration", "It rises while items take less than this.", required=True),
+    "least": Option("count", "The lowest concurrency, and the first."),
+    "most": Option("count", "The highest concurrency."),
+}
 COMMON = {
     "id": Option("name", "The step's id, which routes and stored runs know it by."),
     "route": Option(
@@ -77,6 +96,7 @@ KINDS: dict[str, dict[str, Option]] = {
         "into": _RESULT,
         "retry": _RETRY,
         "timeout": Option("duration", "A limit for each try."),
+        "rate": Option("rate", "How often it may be called, such as 10/s."),
         "once": Option("flag", "Park and ask, rather than repeat what may have happened."),
     },
     "split": {
@@ -92,16 +112,24 @@ KINDS: dict[str, dict[str, Option]] = {
         **_GATHERING,
     },
     "scatter": {
-        "scatter": Option("body", "Run this for each item of a list, several at a time."),
+        "scatter": Option("body", "Run this for each item of a list or a source."),
         "over": Option("path", "The path of the list."),
+        "source": Option("source", "What yields the items: NAME, or {NAME: parameters}."),
+        "sources": Option("sources", "Several sources, by label, which are read at once."),
+        "batch": Option("batch", "How many items travel together, or a mapping with a key too."),
+        "rate": Option("rate", "How often an item or a batch may start, such as 10/s."),
         "item": Option("path", "The path of the item in its own state."),
         "inputs": _INPUTS,
         "with": _WITH,
-        "into": Option("into", "The path that gets the results, or a strategy."),
-        "concurrency": Option("count", "How many items at a time.", computed=True),
+        "into": Option("into", "The path that gets the results, a strategy, or a list of those."),
+        "concurrency": Option(
+            "concurrency",
+            "How many at a time, or a target.",
+            computed=True,
+        ),
         "deadline": Option("duration", "A limit for the whole scatter.", computed=True),
         "on_error": _ON_ERROR,
-        "errors": Option("path", "The path that gets the failed items."),
+        "errors": Option("into", "The path that gets the failed items, or strategies."),
         "retry": _RETRY,
         "timeout": Option("duration", "A limit for each try of an item."),
     },

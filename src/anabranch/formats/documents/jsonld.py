@@ -16,7 +16,10 @@ _FORMS = {key: each.form for table in _TABLES for key, each in table.items()}
 _BODIES = [key for key, form in _FORMS.items() if form == "body"]
 _WIRES = ("route", "split", "entrypoints")
 _LINKS = ("rejoin", "next", "goto")
-_DATA = ("values", "paths", "needs", "rules", "retry", "state", "migrations")
+_DATA = (
+    "values", "paths", "needs", "rules", "retry", "state", "migrations", "into",
+    "source", "sources", "batch", "rate", "concurrency",
+)  # fmt: skip
 
 CONTEXT = {
     "@version": 1.1,
@@ -24,7 +27,7 @@ CONTEXT = {
     **{key: {"@container": "@list"} for key in (*_BODIES, *_WIRES)},
     "to": {"@type": "@id"},
     **{key: {"@type": "@id"} for key in _LINKS},
-    **{key: {"@type": "@json"} for key, form in _FORMS.items() if form in _DATA or key == "into"},
+    **{key: {"@type": "@json"} for table in _TABLES for key in table if table[key].form in _DATA},
 }
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from anabranch.authoring.building import Building
 from anabranch.authoring.flow import Flow
+from anabranch.authoring.sources import Source
 from anabranch.expressions.template import has_expression
 from anabranch.formats.documents import grammar
 from anabranch.formats.documents.explaining import Explainer
@@ -174,6 +175,8 @@ class Loader:
             advice = f'An expression goes in braces: "{{{{ {name} }}}}".'
         elif what == "node" and name in grammar.MISPLACED:
             advice = grammar.MISPLACED[name]
+        elif what == "node" and name in self._names.known(Source):
+            advice = "It is a source. Give it to a `scatter`, as its `source`."
         elif near := nearest(name, [*valid, *(grammar.KINDS if what == "node" else ())]):
             advice = f"Did you mean {near!r}?"
         else:

@@ -7,20 +7,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from anabranch import nodes
 from anabranch.authoring import strategies
 from anabranch.authoring.flow import Flow
 from anabranch.authoring.nodes import Node
 from anabranch.authoring.signatures import BadSignature, describe, name_of
+from anabranch.authoring.sources import Source
 from anabranch.formats.documents.text import documents_at, read, stem
 from anabranch.formats.documents.tree import Located
 from anabranch.model.errors import FlowError, UsageError
 from anabranch.runtime.code import Definition, Parameter
 from anabranch.runtime.parameters import lazy_part
-from anabranch.runtime.strategy import Strategy
+from anabranch.runtime.strategy import Strategy, Together
 from anabranch.state import hints
+from anabranch.state.annotations import type_hints
 from anabranch.state.custom import TypeCodec
 
 PLUGINS = "anabranch.plugins"
@@ -37,11 +39,19 @@ CODE: Any = (Callable,)
 Table = dict[str, list[Any]]
 
 
+class Offered(NamedTuple):
+    """All that a document can name, by name."""
+
+    steps: dict[str, Any]
+    sources: dict[str, Any]
+    strategies: dict[str, Any]
+
+
 class Names:
     """`app` holds modules, nodes, flows, functions, classes, and the paths of documents.
 
-    Of a module it takes the nodes, flows and types, but only the functions that it defines
-    itself, so that a document cannot call whatever the module happens to import.
+    Of a module it takes the nodes, sources, flows and types, but only the functions that it
+    defines itself, so that a document cannot call whatever the module happens to import.
     """
 
     def __init__(self, app: Iterable[Any] = ()) -> None:
@@ -72,12 +82,14 @@ class Names:
                     found.setdefault(name, thing)
         return found
 
-    def steps(self, report: Callable[[str], object]) -> dict[str, Node[Any, ..., Any] | Flow[Any]]:
-        """Every node and flow, those of all plugins included. A broken one is only reported."""
-        found = self.known(Node, Flow)
-        for prefix in plugins():
+    def offered(self, report: Callable[[str], object]) -> Offered:
+        """Those of all plugins are included. A broken one is only reported."""
+        found = Offered({}, {}, {})
+        for near in ("", *(f"{prefix}." for prefix in plugins())):
             try:
-                found |= self.known(Node, Flow, near=f"{prefix}.")
+                found.steps.update(self.known(Node, Flow, near=near))
+                found.sources.update(self.known(Source, near=near))
+                found.strategies.update(self.known(Strategy, near=near))
             except UsageError as error:
                 report(f"Left out: {error}")
         return found
@@ -119,9 +131,13 @@ def reached(flows: Iterable[Definition]) -> list[Definition]:
 
 
 def _is(thing: Any, kinds: tuple[type, ...]) -> bool:
-    """A strategy's class can be called, but is no function: `append` is a node as well."""
+    """A source or a strategy's class can be called, but is no function: `append` is a node too."""
     if kinds and hints.is_a(thing, Strategy):
-        return type in kinds
+        return type in kinds or (Strategy in kinds and thing.__module__ != Strategy.__module__)
+    if kinds and isinstance(thing, Source):
+        return Source in kinds
+    if Source in kinds and isinstance(thing, Node):
+        return False
     return not kinds or isinstance(thing, kinds)
 
 
@@ -133,7 +149,7 @@ def _offered(thing: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(thing, ModuleType):
         for variable, each in vars(thing).items():
             is_own = getattr(each, "__module__", None) == thing.__name__
-            if isinstance(each, Node | Flow | TypeCodec):
+            if isinstance(each, Node | Source | Flow | TypeCodec):
                 yield from _offered(each)
             elif variable.startswith("_"):
                 continue
@@ -144,7 +160,7 @@ def _offered(thing: Any) -> Iterator[tuple[str, Any]]:
                 yield variable, each
     elif isinstance(thing, Node):
         yield thing.node_name, thing
-    elif isinstance(thing, Flow):
+    elif isinstance(thing, Flow | Source):
         yield thing.name, thing
     elif isinstance(thing, TypeCodec):
         yield type_name(thing), thing
@@ -164,7 +180,7 @@ def _used(flow: Definition) -> Iterator[tuple[str, Any]]:
     yield from ((type_name(each), each) for each in (flow.state, *flow.types))
     for migration in (each for each in flow.migrations if each.state):
         yield from _spellings(migration.state, f"{migration.name}.state")
-    for name, strategy in flow.strategies.items():
+    for name, strategy in (part for each in flow.strategies.items() for part in parts_of(*each)):
         yield type(strategy).__name__, type(strategy)
         for key, value in arguments_of(strategy).items():
             if callable(value):
@@ -174,6 +190,13 @@ def _used(flow: Definition) -> Iterator[tuple[str, Any]]:
         for name, _ in _spellings(prepare.function, f"{flow.model.name}.prepare"):
             yield name, prepare
     yield from flow.embeds.items()
+
+
+def parts_of(name: str, strategy: Strategy) -> list[tuple[str, Strategy]]:
+    """Each has a name of its own, for the lambdas that it holds."""
+    if not isinstance(strategy, Together):
+        return [(name, strategy)]
+    return [(f"{name}.{index}", each) for index, each in enumerate(strategy.parts)]
 
 
 def saved_name(function: Any, otherwise: str) -> str:
@@ -187,11 +210,17 @@ def _spellings(function: Any, name: str) -> list[tuple[str, Any]]:
 
 
 def parameters_of(step: Any) -> Mapping[str, Parameter]:
-    """Those of a node, a function, or a flow that has `prepare`."""
+    """Those of a node, a source, a function, a strategy's class, or a flow that has `prepare`."""
+    if hints.is_a(step, Strategy):
+        declared = type_hints(step.__init__)
+        return {
+            name: Parameter(declared.get(name, Any), each.default, "")
+            for name, each in signature_of(step).parameters.items()
+        }
     if isinstance(step, Flow):
         return step.definition.prepare.parameters if step.definition.prepare else {}
     with suppress(BadSignature):  # reported where it is placed
-        return describe(_essence(step)).parameters
+        return describe(_essence(step), yields=isinstance(step, Source)).parameters
     return {}
 
 
@@ -220,18 +249,18 @@ def _table(pairs: Iterable[tuple[str, Any]]) -> Table:
         equal = (at for at, each in enumerate(same) if _essence(each) == _essence(thing))
         if (at := next(equal, None)) is None:
             same.append(thing)
-        elif isinstance(thing, Node) and not isinstance(same[at], Node):
+        elif isinstance(thing, Node | Source) and not isinstance(same[at], Node | Source):
             same[at] = thing
     return table
 
 
 def _essence(thing: Any) -> Any:
-    return thing.function if isinstance(thing, Node) else thing
+    return thing.function if isinstance(thing, Node | Source) else thing
 
 
 @cache
 def _built_in() -> Table:
-    steps = [each for each in vars(nodes).values() if isinstance(each, Node | Flow)]
+    steps = [each for each in vars(nodes).values() if isinstance(each, Node | Source | Flow)]
     return _table([*(pair for each in steps for pair in _offered(each)), *STRATEGIES.items()])
 
 

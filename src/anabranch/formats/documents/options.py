@@ -1,14 +1,24 @@
 """The options of one mapping of a document, held against the grammar."""
 
+import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from anabranch.expressions.template import has_expression
-from anabranch.formats.documents.grammar import MIGRATION, MISPLACED, RETRY, Option
+from anabranch.formats.documents.grammar import (
+    ADAPTIVE,
+    BATCH,
+    MIGRATION,
+    MISPLACED,
+    RATE,
+    RETRY,
+    Option,
+)
 from anabranch.formats.documents.tree import Located, LocatedList, located, plain
 from anabranch.model.durations import parse_duration
 from anabranch.model.errors import Fault, nearest, suggest
+from anabranch.model.pace import Adaptive, Rate
 from anabranch.model.retry import Retry
 
 
@@ -46,6 +56,7 @@ class Options:
 
     def __init__(self, report: Callable[[Spot, str], None]) -> None:
         self._report = report
+        self._shared: dict[str, Rate] = {}
 
     def read(self, spot: Spot, known: Mapping[str, Option]) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -100,14 +111,22 @@ class Options:
                 raise _Wrong("true or false")
             case "values":
                 return plain(_mapping(value))
-            case "targets" | "flows":
+            case "targets" | "flows" | "sources":
                 return _mapping(value)
             case "into":
-                return value if isinstance(value, dict) else _path(value)
+                return value if isinstance(value, dict | list) else _path(value)
             case "state":
                 return plain(value) if isinstance(value, dict) else _name(value)
             case "retry":
                 return self._retry(spot)
+            case "batch" | "concurrency" if not isinstance(value, dict):
+                return self._value(spot, Option("count", ""))
+            case "batch":
+                return self._mapped(spot, BATCH)
+            case "concurrency":
+                return (given := self._mapped(spot, ADAPTIVE)) and Adaptive(**given)
+            case "rate":
+                return self._rate(spot)
             case "migrations":
                 if not isinstance(value, list) or not all(
                     isinstance(each, dict) and each.get("name") for each in value
@@ -121,8 +140,30 @@ class Options:
             return Retry(spot.written)
         if not isinstance(spot.written, dict):
             raise _Wrong("a number of tries, or a mapping such as {tries: 3, delay: 1s}")
-        given = self.read(spot, RETRY)
-        return Retry(**{key: value for key, value in given.items() if value is not None})
+        return Retry(**self._mapped(spot, RETRY) or {})
+
+    def _mapped(self, spot: Spot, known: Mapping[str, Option]) -> dict[str, Any] | None:
+        """None if what it must have is missing or wrong."""
+        given = {key: each for key, each in self.read(spot, known).items() if each is not None}
+        for key in (key for key, each in known.items() if each.required and key not in given):
+            if spot.written.get(key) is None:
+                self._report(spot, f"`{key}` is missing. {known[key].about}")
+            return None
+        return given
+
+    def _rate(self, spot: Spot) -> Rate | None:
+        if not isinstance(spot.written, dict):
+            short = re.fullmatch(r"([1-9][0-9]{0,11}) ?/ ?([0-9.]*)(.*)", str(spot.written))
+            if not short or not parse_duration(per := (short[2] or "1") + short[3]):
+                raise _Wrong("like 10/s, 100/5m or {count: 10, per: 1s}")
+            return Rate(int(short[1]), _duration(per))
+        if (given := self._mapped(spot, RATE)) is None:
+            return None
+        label = given.pop("share", None)
+        rate = Rate(**given)
+        if label is not None and self._shared.setdefault(label, rate) != rate:
+            self._report(spot, f"the rates that share {label!r} differ. Make them the same.")
+        return self._shared.get(label, rate)
 
 
 def _advice(key: str, known: Mapping[str, Option]) -> str:

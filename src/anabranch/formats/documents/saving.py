@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +19,21 @@ from anabranch.formats.documents.jsonld import to_jsonld
 from anabranch.formats.documents.names import (
     STRATEGIES,
     arguments_of,
+    parameters_of,
+    parts_of,
     plugin_names,
     reached,
     saved_name,
+    takes_a_mapping,
     type_name,
 )
+from anabranch.formats.documents.settings import Settings
 from anabranch.formats.documents.text import JSON, is_document, to_yaml
 from anabranch.model import graph as g
 from anabranch.model.errors import UsageError, ValueRefused
-from anabranch.model.retry import Retry
 from anabranch.runtime.code import Definition
 from anabranch.runtime.parameters import lazy_part
+from anabranch.runtime.strategy import Strategy, Together
 from anabranch.runtime.undo import WHOLE
 from anabranch.state import hints
 from anabranch.state.conform import conform
@@ -61,6 +64,7 @@ class _Writer:
         self._flows, self._plugged = [self._main], plugin_names()
         self._named: dict[tuple[str, str], Any] = {("flows", flow.name): self._main}
         family = reached([self._main])
+        self._setting = Settings(each.model for each in family)
         self._flow_names = {each.model.name for each in family}
         embedded = (one for each in family for one in each.embeds.values())
         self._written = {each.definition for each in embedded if is_document(each._origin)}
@@ -181,7 +185,7 @@ class _Writer:
     def _step(self, flow: Definition, each: g.Placement) -> tuple[Tree, str]:
         """A step, and the id that it has unless it is given one."""
         kind = "end" if isinstance(each, g.Terminal) else each.kind
-        plain = _given(**{key: _setting(each, key) for key in grammar.KINDS.get(kind, ())})
+        plain = _given(**{key: self._setting(each, key) for key in grammar.KINDS.get(kind, ())})
         match each:
             case g.Single():
                 return self._single(flow, each)
@@ -234,9 +238,9 @@ class _Writer:
         name = self._name("nodes", node.node_name if is_first else single.node, code.function)
         given = self._values(single.parameters, _hints(code), single.id)
         step = {"node": name} | _given(**{"with": given})
-        for key in ("retry", "timeout", "executor", "once"):
+        for key in ("retry", "timeout", "executor", "rate", "once"):
             if getattr(single, key) or getattr(node._original, key):
-                step[key] = _setting(single, key)
+                step[key] = self._setting(single, key)
         return step, (node.node_name if name == single.node else name) + destination(given)
 
     def _scatter(self, flow: Definition, scatter: g.Scatter, plain: Tree) -> Tree:
@@ -252,24 +256,45 @@ class _Writer:
             is_inline = scatter.flow == f"{flow.model.name}/{scatter.id}"
             body = self._body(inner, inner.model.graph) if is_inline else self._include(inner)
             hint_of = _paths(inner)
-        if scatter.strategy is not None:
-            strategy = flow.strategies[scatter.strategy]
-            names = {cls: name for name, cls in STRATEGIES.items()}
-            cls = type(strategy)
-            name = names.get(cls) or self._name("strategies", cls.__name__, cls)
-            arguments = {
-                key: self._function(each, f"{scatter.strategy}.{key}")
-                if callable(each)
-                else self._data(each, Any, f"{key} of {scatter.strategy}")
-                for key, each in arguments_of(strategy).items()
-            }
-            plain["into"] = {name: arguments}
+        for option, name in (("into", scatter.strategy), ("errors", scatter.errors_strategy)):
+            if name is not None:
+                parts = [self._strategy(*each) for each in parts_of(name, flow.strategies[name])]
+                plain[option] = parts if isinstance(flow.strategies[name], Together) else parts[0]
+        if scatter.key_function is not None:
+            batch = plain["batch"] if isinstance(plain["batch"], dict) else {"size": plain["batch"]}
+            plain["batch"] = batch | {"key_function": self._code(flow, scatter.key_function)}
         given = self._values(scatter.parameters, hint_of, scatter.id)
-        return {"scatter": body} | plain | _given(**{"with": given})
+        plain.pop("sources", None)
+        return {"scatter": body} | self._sources(flow, scatter) | plain | _given(**{"with": given})
+
+    def _sources(self, flow: Definition, scatter: g.Scatter) -> Tree:
+        spelt = {}
+        for label, source in scatter.sources.items():
+            code, own = flow.code[source.function], flow.nodes[source.function].name
+            is_first = flow.code[own].function == code.function
+            name = self._name("sources", own if is_first else source.function, code.function)
+            given = self._values(source.parameters, _hints(code), scatter.id)
+            if takes_a_mapping(code.parameters) and given:
+                [given] = given.values()
+            spelt[label] = {name: given} if source.parameters else name
+            if list(scatter.sources) == [own if name == source.function else name]:
+                return {"source": spelt[label]}
+        return _given(sources=spelt)
+
+    def _strategy(self, place: str, strategy: Strategy) -> Tree:
+        cls, declared = type(strategy), parameters_of(type(strategy))
+        names = {each: name for name, each in STRATEGIES.items()}
+        arguments = {
+            key: self._function(each, f"{place}.{key}")
+            if callable(each)
+            else self._data(_loosened(each, declared[key].hint), Any, f"{key} of {place}")
+            for key, each in arguments_of(strategy).items()
+        }
+        return {names.get(cls) or self._name("strategies", cls.__name__, cls): arguments}
 
     def _try(self, flow: Definition, each: g.Try) -> Tree:
         step = {"try": self._body(flow, each.body)}
-        step |= _given(retry=_setting(each, "retry"), timeout=each.timeout)
+        step |= _given(retry=self._setting(each, "retry"), timeout=each.timeout)
         for key, graph in (("catch", each.catch), ("finally", each.finally_)):
             if graph is not None:
                 step[key] = self._body(flow, graph)
@@ -308,16 +333,12 @@ def _paths(flow: Definition) -> Callable[[str], Any]:
     return lambda path: hints.hint_at(flow.state, path)
 
 
-def _setting(placement: g.Placement, key: str) -> Any:
-    """An option that the model holds as a document spells it. None if it is at its default."""
-    value = getattr(placement, key, None)
-    if isinstance(value, Retry):
-        usual = asdict(Retry(value.tries, delay=value.delay)) | {"delay": Retry().delay}
-        changed = {key: each for key, each in asdict(value).items() if each != usual[key]}
-        changed |= {"on": list(value.on)} if "on" in changed else {}
-        return {"tries": value.tries} | changed if changed else value.tries
-    defaults = {"on_error": "fail", "losers": "cancel"}
-    return None if isinstance(value, g.Graph) or value == defaults.get(key) else value
+def _loosened(argument: Any, hint: Any) -> Any:
+    """A path as text and a tuple as a list, where a strategy declares that it takes those too."""
+    taken = set(map(hints.class_of, hints.options(hint)))
+    if isinstance(argument, os.PathLike) and str in taken:
+        return os.fspath(argument)
+    return list(argument) if type(argument) is tuple and Sequence in taken else argument
 
 
 def _first(placements: list[g.Placement], otherwise: str) -> str:

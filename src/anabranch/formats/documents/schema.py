@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 from anabranch.authoring.flow import Flow
 from anabranch.formats.documents import grammar
 from anabranch.formats.documents.grammar import Option
-from anabranch.formats.documents.names import parameters_of, takes_a_mapping
+from anabranch.formats.documents.names import Offered, parameters_of, takes_a_mapping
 from anabranch.model import durations
 from anabranch.runtime.code import Parameter
 from anabranch.runtime.parameters import lazy_part
@@ -35,6 +35,7 @@ def _either(*schemas: Any) -> Schema:
 _TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
 _NAME = {"type": ["string", "integer", "boolean"], "minLength": 1}
 _DURATION = {"type": "string", "pattern": f"^{durations.PATTERN}$"}
+_RATE = {"type": "string", "pattern": "^[1-9][0-9]* ?/ ?[0-9.]* ?(ms|[smhdw])$"}
 _WIRES = _list({"type": "object", "required": ["port", "to"]})
 """Routes as JSON-LD spells them."""
 _FORMS: dict[str, Schema] = {
@@ -42,7 +43,13 @@ _FORMS: dict[str, Schema] = {
     **dict.fromkeys(("text", "path"), _TEXT),
     "rules": _mapping(_NAME),
     "ids": _either(_mapping(_NAME), _WIRES),
-    **{form: {"type": ["string", "object"]} for form in ("into", "state")},
+    "state": {"type": ["string", "object"]},
+    "into": _either(_TEXT, _ref("strategy"), _list(_ref("strategy"))),
+    "source": _ref("source"),
+    "sources": _mapping(_ref("source")),
+    "batch": _either(_COUNT, _ref("batch")),
+    "rate": _either(_RATE, _ref("rate"), {"type": "null"}),
+    "concurrency": _either(_COUNT, _ref("adaptive")),
     "names": _either(_NAME, _list(_NAME)),
     "paths": _mapping(_TEXT),
     "count": _COUNT,
@@ -61,8 +68,9 @@ _FORMS: dict[str, Schema] = {
 _SCALARS = {bool: "boolean", int: "integer", float: "number", type(None): "null"}
 
 
-def json_schema(steps: Mapping[str, Any]) -> Schema:
-    """`steps` are the nodes and flows to offer. Other names are let through, as the app's."""
+def json_schema(offered: Offered) -> Schema:
+    """Names that are not offered are let through, as the app's."""
+    steps = offered.steps
     kinds = {kind: _object(grammar.options_of(kind), kind) for kind in grammar.KINDS}
     declared = {name: parameters_of(each) for name, each in sorted(steps.items())}
     short = {name: _short(each, steps[name]) for name, each in declared.items() if each}
@@ -89,12 +97,18 @@ def json_schema(steps: Mapping[str, Any]) -> Schema:
         },
         "expression": {"type": "string", "pattern": r"\{\{"},
         "retry": _object(grammar.RETRY),
+        "batch": _object(grammar.BATCH),
+        "rate": _object(grammar.RATE),
+        "adaptive": _object(grammar.ADAPTIVE),
+        "source": _one_of(offered.sources)
+        | {"type": ["string", "object"], "examples": sorted(offered.sources)},
+        "strategy": _one_of(offered.strategies),
         "migration": _object(grammar.MIGRATION, "name"),
         **{f"{name}-form": form for name, form in _FORMS.items() if "anyOf" in form},
         **kinds,
     }
     kinds["node"]["properties"]["node"]["examples"] = list(declared)
-    kinds["scatter"]["required"].append("over")
+    kinds["scatter"]["oneOf"] = [{"required": [key]} for key in ("over", "source", "sources")]
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "An Anabranch flow",
@@ -109,8 +123,15 @@ def _object(options: Mapping[str, Option], *required: str) -> Schema:
         "properties": {key: _option(each) for key, each in options.items()},
         "patternProperties": {"^@(id|type|context)$": {}},
         "additionalProperties": False,
-        "required": list(required),
+        "required": [*required, *(key for key, each in options.items() if each.required)],
     }
+
+
+def _one_of(things: Mapping[str, Any]) -> Schema:
+    """A name, with its parameters."""
+    declared = {name: parameters_of(each) for name, each in sorted(things.items())}
+    short = {name: _short(each, things[name]) for name, each in declared.items() if each}
+    return {"type": "object", "properties": short, "minProperties": 1, "maxProperties": 1}
 
 
 def _option(option: Option) -> Schema:
@@ -132,11 +153,17 @@ def _short(parameters: Mapping[str, Parameter], step: Any) -> Schema:
     }
     first = next(iter(each.values()))
     each |= {"into": _TEXT} if isinstance(step, Flow) else {}
-    named = {"properties": each, "additionalProperties": False}
-    form = {"if": {"type": "object"}, "then": named, "else": _either(first, {"type": "null"})}
-    return (first if takes_a_mapping(parameters) else form) | {
-        "description": (about or "").strip().partition("\n")[0]
+    named: Schema = {"properties": each, "additionalProperties": False}
+    form: Schema = {
+        "if": {"type": "object"},
+        "then": named,
+        "else": _either(first, {"type": "null"}),
     }
+    if isinstance(step, type) and takes_a_mapping(dict([*parameters.items()][:1])):
+        form = _either(first, named)  # a strategy's first argument may stand for all
+    elif takes_a_mapping(parameters):
+        form = first
+    return form | {"description": (about or "").strip().partition("\n")[0]}
 
 
 def _hinted(hint: Any, depth: int) -> Schema:

@@ -1,6 +1,7 @@
 """From the steps of a document to the steps that Python would have written."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Protocol
 
 from anabranch.authoring import steps as s
@@ -9,6 +10,7 @@ from anabranch.authoring.base import Step
 from anabranch.authoring.flow import Flow
 from anabranch.authoring.ids import destination
 from anabranch.authoring.nodes import Node, node
+from anabranch.authoring.sources import Source
 from anabranch.expressions.template import has_expression
 from anabranch.formats.documents.grammar import BARE, KINDS, WIRED, options_of
 from anabranch.formats.documents.names import parameters_of, signature_of, takes_a_mapping
@@ -16,10 +18,12 @@ from anabranch.formats.documents.options import Options, Spot
 from anabranch.formats.documents.tree import located, plain
 from anabranch.model.errors import Refusal, nearest, suggest
 from anabranch.model.graph import DONE, FAILED, MERGE_RULES
+from anabranch.model.pace import Batch
 from anabranch.runtime.code import Parameter
 from anabranch.runtime.strategy import Strategy
 
-_SETTINGS = ("retry", "timeout", "executor", "once")
+_SETTINGS = ("retry", "timeout", "executor", "rate", "once")
+_ITEMS = ("over", "source", "sources")
 _GATHERING = ("join", "on_error", "losers", "merge", "report")
 
 
@@ -182,6 +186,8 @@ class StepReader:
             parameters = first | parameters
         settings = {key: options[key] for key in _SETTINGS if key in options}
         if isinstance(step, Node):
+            if settings.get("rate") == step.rate:  # that object, which other flows may hold too
+                settings.pop("rate", None)
             step = node(step, **settings)
         elif settings.keys() == {"executor"}:
             step = step._with(**settings)
@@ -194,6 +200,9 @@ class StepReader:
         """What `name: value` gives a node or a flow."""
         if (declared := self._declared.get(id(step))) is None:
             declared = self._declared[id(step)] = parameters_of(step)
+        return self._values(spot, declared)
+
+    def _values(self, spot: Spot, declared: Mapping[str, Parameter]) -> dict[str, Any]:
         value = plain(spot.written)
         if isinstance(value, dict) and not takes_a_mapping(declared):
             return value
@@ -228,16 +237,66 @@ class StepReader:
                 advice = f"Write `scatter: [{{{inner.written}: {{{min(meant)}: ...}}}}]`."
                 self._report(inner, f"`with` goes to each item's state, not to a node. {advice}")
                 body = _missing(inner.written)
-        if spot.written.get("over") is None:
-            self._report(spot, "a scatter needs `over`, the path of a list.")
-        if isinstance(given.get("into"), dict):
-            given["into"] = self._strategy(spot.under("into"))
-        parameters = given.pop("with", {})
-        return s.Scatter(given.pop("over", "list"), body, **given)._with(parameters=parameters)
+        for key in given.keys() & {"into", "errors"}:
+            if not isinstance(given[key], str):
+                given[key] = self._strategies(spot.under(key), key)
+        if "batch" in given and isinstance(given["batch"], dict):
+            given["batch"] = self._batch(spot.under("batch"), given["batch"])
+        over, parameters = self._over(spot, given), given.pop("with", {})
+        return s.Scatter(over, body, **given)._with(parameters=parameters)
 
-    def _strategy(self, spot: Spot) -> Strategy | None:
-        if len(spot.written) != 1:
-            self._report(spot, "`into` takes a path, or one strategy, such as {append: results}.")
+    def _over(self, spot: Spot, given: dict[str, Any]) -> Any:
+        said = [key for key in spot.written if key in _ITEMS and spot.written[key] is not None]
+        if not said:
+            self._report(spot, "a scatter needs `over`, the path of a list, or a `source`.")
+        elif said[1:]:
+            self._report(spot.under(said[1]), f"it has `{said[0]}` and `{said[1]}`. Keep one.")
+        over, one, several = (given.pop(key, None) for key in _ITEMS)
+        if one is not None:
+            return self._source(spot.under("source"))
+        if several == {}:
+            self._report(spot.under("sources"), "`sources` needs at least one, as `label: NAME`.")
+        if several:
+            return {label: self._source(spot.under("sources").under(label)) for label in several}
+        return _no_items if over is None else over
+
+    def _source(self, spot: Spot) -> Source[..., Any]:
+        name, is_mapping = spot.written, isinstance(spot.written, dict)
+        if is_mapping and len(name) == 1:
+            [name] = name
+        if not isinstance(name, str) or not name:
+            advice = "Write its name, or `NAME: {parameters}`. Several go under `sources`."
+            self._report(spot, f"{plain(name)!r:.60} is no source. {advice}")
+            return Source(_no_items)
+        if (found := self._find(spot, name, "source", Source, Callable)) is None:
+            return Source(_no_items, name)
+        made = Source(found, name)
+        if isinstance(found, Source):  # without what a flow of the app has given it
+            made = Source(found.function, _own(name, found.name), found.check)
+        if not is_mapping or spot.written[name] is None:
+            return made
+        return made.with_(**self._values(spot.under(name), parameters_of(made)))
+
+    def _batch(self, spot: Spot, given: dict[str, Any]) -> Batch:
+        name = given.pop("key_function", None)
+        batch = Batch(**given)
+        if name is None:
+            return batch
+        if batch.key is not None:
+            self._report(spot.under("key_function"), "it has `key` and `key_function`. Keep one.")
+        return replace(batch, key=self.function(spot.under("key_function"), name))
+
+    def _strategies(self, spot: Spot, option: str) -> Strategy | list[Strategy]:
+        if not isinstance(spot.written, list) or not spot.written:
+            return self._strategy(spot, option) or _Unknown()
+        spots = map(spot.under, range(len(spot.written)))
+        return [self._strategy(each, option) or _Unknown() for each in spots]
+
+    def _strategy(self, spot: Spot, option: str) -> Strategy | None:
+        if not isinstance(spot.written, dict) or len(spot.written) != 1:
+            advice = "or a list of strategies, each with a dash"
+            message = f"takes a path, or one strategy, such as {{append: results}}, {advice}."
+            self._report(spot, f"`{option}` {message}")
             return None
         [(name, value)] = plain(spot.written).items()
         if (cls := self._find(spot, name, "strategy", type)) is None:
@@ -283,8 +342,23 @@ def _fresh(found: Any, name: str) -> Node[Any, ..., Any]:
     if not isinstance(found, Node):
         return Node(found, name)
     original: Any = found._original
-    own = found.node_name if name.startswith(f"{found.node_name}@") else name
-    return Node(found.function, **original.settings | {"name": own})
+    return Node(found.function, **original.settings | {"name": _own(name, found.node_name)})
+
+
+def _own(written: str, declared: str) -> str:
+    """Two things of a flow that have one name are saved with their places."""
+    return declared if written.startswith(f"{declared}@") else written
+
+
+class _Unknown(Strategy):
+    def start(self, state: Any) -> None:
+        raise Refusal("its strategy is not known. Give the app that has it.")
+
+
+def _no_items(state: Any) -> Iterator[Any]:
+    """Stands in for a source that is not known."""
+    yield from ()
+    raise Refusal("its source is not known. Give the app that has it.")
 
 
 def _missing(name: str, routes: Any = (), parameters: Any = ()) -> Node[Any, ..., Any]:
