@@ -141,6 +141,21 @@ async def test_one_flow_streams_into_another_exactly_once_across_any_crash(tmp_p
     assert commit > 4
 
 
+async def test_a_stopped_engine_leaves_both_flows_to_go_on(tmp_path, eager):
+    midway = asyncio.Event()
+
+    async def double(n):
+        if n == 30:
+            midway.set()
+        return 2 * n
+
+    first = asyncio.ensure_future(chained(tmp_path / "runs.db", double, 200))
+    await midway.wait()
+    first.cancel()
+    await asyncio.wait([first])
+    assert await chained(tmp_path / "runs.db", double, 200) == list(range(0, 800, 4))
+
+
 KILLED = """
 import asyncio, os, runpy, signal, sys
 sys.path.insert(0, os.path.dirname(sys.argv[1]))

@@ -222,6 +222,7 @@ def test_urls_are_read_and_resumed(form, small):
         ("memory://in/{{ state.f }}.csv", None, "a", "completed"),
         ("memory://in/{{ state.f }}.csv", None, "a::out", "PathRefused"),
         ("memory://{{ state.f }}/a.csv", None, "in", "PathRefused"),
+        ("memory://in/nothing.csv", None, "", "FileNotFoundError"),
         ("in", None, "", "BadFile"),
         ("nothing/*.csv", None, "", "FileNotFoundError"),
     ],
@@ -267,6 +268,7 @@ CLEAN = 'id,name\n007,"Zoë, Jr"\n2,Bo\n'
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", "\r\r\n"),
         CLEAN.strip(),
+        pytest.param('"",\n' * 20_000 + CLEAN, id="a long run of empty rows"),
         'id, name\n007, "Zoë, Jr"\n2, Bo\n',
         "id;name\n007;Zoë, Jr\n2;Bo\n",
         "id\tname\n007\tZoë, Jr\n2\tBo\n",
@@ -357,7 +359,7 @@ def test_a_decimal_comma_and_a_misspelt_column():
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.text('a,;"\r\n é', max_size=40), max_size=20), st.integers(2, 50))
+@given(st.lists(st.text('a,;"\r\n é\f', max_size=40), max_size=20), st.integers(2, 50))
 def test_any_cells_survive_any_block_size(cells, block):
     rows = [{"n": str(n), "cell": cell} for n, cell in enumerate(["", *cells])]
     with pytest.MonkeyPatch.context() as patch:
@@ -412,6 +414,7 @@ def test_a_list_under_keys(form, small):
         ("yaml", b"- a\n- \xe9", "line 2: it is not utf-8"),
         ("yaml", "a,b\n1,2", "neither a list nor a mapping"),
         ("parquet", "a,b\n1,2\n3,4", "cannot be read as Parquet"),
+        ("parquet", b"PAR1" + b"\xff" * 40 + content("parquet", people(9))[44:], "as Parquet"),
         ("csv", content("parquet", people(1)), "Use read_parquet"),
     ],
     ids=lambda each: str(each)[:20],

@@ -255,6 +255,13 @@ def test_parquet_takes_late_columns_and_keeps_values():
         write(WriteParquet("out", types={"n": "float"}), [{"n": (1 << 60) + 1}])
 
 
+def test_parquet_keeps_nanoseconds():
+    coarse = {"at": dt.datetime(2024, 1, 2), "for": dt.timedelta(1)}
+    fine = {"at": pd.Timestamp("2024-01-02 00:00:00.000000001"), "for": pd.Timedelta(1)}
+    write(WriteParquet("out"), [coarse], [fine])
+    assert read("parquet", "out") == [coarse, fine]
+
+
 def test_text_is_no_formula_and_numbers_stay_numbers():
     values = [
         "=1+1",

@@ -1,17 +1,18 @@
 """The rows of a CSV file."""
 
 import csv
-import io
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress, repeat
+from operator import itemgetter
 from typing import Any
 
 from anabranch.model.errors import suggest
 from anabranch.nodes.tables import cells
 from anabranch.nodes.tables.header import Header, read_header
 from anabranch.nodes.tables.places import BadFile
-from anabranch.nodes.tables.text import LIMIT, Chunks, Text, is_decoded
+from anabranch.nodes.tables.text import LIMIT, Chunks, Text, is_decoded, split_lines
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,18 @@ class _Table:
 
     def parse(self, piece: str, last: bool) -> tuple[list[Any], int]:
         """All at once if all is well, which is far quicker."""
-        lines = io.StringIO(piece, newline="").readlines()
-        try:
+        with suppress(csv.Error, _Misfit):
             if is_decoded(piece):
-                return self._records(list(self._reader(lines))), len(piece)
-        except (csv.Error, _Misfit):
-            pass
-        return self._one_by_one(lines, last)
+                return self._records(list(self._split(piece))), len(piece)
+        return self._one_by_one(split_lines(piece), last)
+
+    def _split(self, piece: str) -> Any:
+        if '"' in piece or self._header.is_spaced:
+            return self._reader(split_lines(piece))
+        # With no quotes there is nothing to parse.
+        if "\r" in piece:
+            piece = piece.replace("\r\n", "\n").replace("\r", "\n")
+        return map(str.split, piece.removesuffix("\n").split("\n"), repeat(self._header.delimiter))
 
     def _one_by_one(self, lines: list[str], last: bool) -> tuple[list[Any], int]:
         rows: list[Any] = []
@@ -97,7 +103,8 @@ class _Table:
         return rows, sum(map(len, lines[:at]))
 
     def _records(self, rows: Sequence[Sequence[Any]]) -> list[Any]:
-        rows = list(compress(rows, map(str.strip, map("".join, rows))))
+        if not (all(rows) and all(map(str.strip, map(itemgetter(0), rows)))):
+            rows = list(compress(rows, map(str.strip, map("".join, rows))))
         if self._header.cells in rows and len(self._names) > 1:
             raise _Misfit("it repeats the header.")
         if self._least != len(self._names) or set(map(len, rows)) != {self._least}:

@@ -1,18 +1,18 @@
 """The delimiter and the columns of a CSV file, or why they are in doubt."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from anabranch.nodes.tables.text import BLOCK, LIMIT, TOO_LONG, Text, is_decoded
+from anabranch.nodes.tables.text import LIMIT, TOO_LONG, Text, is_decoded, split_lines
 
 _DELIMITERS = ",;\t|"
 _SEP = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
-_SAMPLE = 50
+_SAMPLE, _SAMPLE_SIZE = 50, 1 << 15
+"""The rows, and the characters, that show how a file is laid out."""
 
 
 class Header(NamedTuple):
@@ -45,7 +45,7 @@ def read_header(
     text: Text, delimiter: str | None, line: int | None, columns: Sequence[str] | None
 ) -> Header | None:
     """Leaves the text at the first row. None if the file holds nothing."""
-    text.fill(BLOCK)
+    text.fill(_SAMPLE_SIZE)
     if declared := _SEP.match(text.held):
         delimiter = delimiter or declared[1]
         text.drop(declared.end())
@@ -53,7 +53,7 @@ def read_header(
         if not (lines := _sample(text)):
             raise text.fault(f"the file ends before line {line}, which 'header' names.")
         text.drop(len("".join(lines[: (line or 0) - text.line])))
-    while (lines := _sample(text)) and not "".join(lines).strip():
+    while (lines := _sample(text)) and _is_blank(lines, delimiter or ""):
         text.drop(len("".join(lines)))
     tables = {each: list(islice(_rows(lines, each), _SAMPLE)) for each in delimiter or _DELIMITERS}
     if not all(tables.values()):
@@ -90,17 +90,21 @@ def read_header(
 
 
 def _sample(text: Text) -> list[str]:
-    size = BLOCK
+    size = _SAMPLE_SIZE
     while not (piece := text.lines(size)) and text.held:
         if (size := size * 2) > LIMIT:
             raise text.fault(TOO_LONG)
-    return io.StringIO(piece, newline="").readlines()
+    return split_lines(piece)
+
+
+def _is_blank(texts: list[str], delimiter: str) -> bool:
+    return not "".join("".join(texts).split()).strip(f'"{_DELIMITERS}{delimiter}')
 
 
 def _rows(lines: list[str], delimiter: str) -> Iterator[_Row]:
     reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " "), 0
     for cells in reader:
-        if "".join(cells).strip(_DELIMITERS + " \xa0"):
+        if not _is_blank(cells, delimiter):
             yield _Row(start, reader.line_num, cells)
         start = reader.line_num
 

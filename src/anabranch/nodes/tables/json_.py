@@ -1,6 +1,5 @@
 """The rows of a JSON list, and of JSON Lines."""
 
-import io
 import json
 import re
 from decimal import Decimal
@@ -10,7 +9,16 @@ import msgspec
 
 from anabranch.model.errors import suggest
 from anabranch.nodes.tables.places import BadFile
-from anabranch.nodes.tables.text import BLOCK, LIMIT, TOO_LONG, Chunks, Text, is_decoded, lines_in
+from anabranch.nodes.tables.text import (
+    BLOCK,
+    LIMIT,
+    TOO_LONG,
+    Chunks,
+    Text,
+    is_decoded,
+    lines_in,
+    split_lines,
+)
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 
@@ -31,7 +39,7 @@ _decode = msgspec.json.Decoder(float_hook=real).decode
 def json_lines(text: Text, place: Any) -> Chunks:
     def parse(piece: str, last: bool) -> tuple[list[Any], int]:
         rows = []
-        for at, line in enumerate(io.StringIO(piece, newline="")):
+        for at, line in enumerate(split_lines(piece)):
             try:
                 rows.append(_decode(line))
             except (ValueError, ArithmeticError, RecursionError):

@@ -50,7 +50,10 @@ def row_groups(file: File, place: Any, columns: Sequence[str] | None) -> Chunks:
                 for batch in table.iter_batches(1024, [group], columns, use_threads=False):
                     yield batch.to_pylist(), None
                 yield [], [version, group + 1]
-        except pa.ArrowException as error:
+        except (pa.ArrowException, OSError) as error:
+            # The library raises a bare OSError for damage. Those of a disk or network may pass.
+            if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
+                raise
             raise BadFile(f"{file.name} cannot be read as Parquet: {error}") from None
 
 
@@ -105,6 +108,10 @@ def _fitted(values: list[Any], shape: Shape, *, is_declared: bool = False) -> tu
             raise ValueError("a decimal is not finite.")
         places = [-int(Decimal(each).as_tuple().exponent) for each in present]
         shape = f"decimal:{max([int(shape.partition(':')[2] or 0), *places])}"
+    elif _kind(shape) in ("datetime", "zoned datetime", "duration"):
+        finer = "nanoseconds" if _kind(shape) == "duration" else "nanosecond"  # as pandas has them
+        if any(getattr(each, finer, 0) for each in present):
+            shape = f"{_kind(shape)}:ns"
     return values, shape
 
 
@@ -142,13 +149,13 @@ def _type(pa: Any, shape: Shape) -> Any:
         return pa.list_(_type(pa, shape[0]))
     if isinstance(shape, dict):
         return pa.struct({key: _type(pa, each) for key, each in shape.items()})
-    name, _, places = (shape or "null").partition(":")
+    name, _, fineness = (shape or "null").partition(":")
     if name == "decimal":
-        return pa.decimal128(38, int(places or 0))
+        return pa.decimal128(38, int(fineness or 0))
     if name.endswith("datetime"):
-        return pa.timestamp("us", None if name == "datetime" else "UTC")
+        return pa.timestamp(fineness or "us", None if name == "datetime" else "UTC")
     aliases = {"int": "int64", "float": "double", "text": "string", "bytes": "binary"}
-    aliases |= {"date": "date32", "time": "time64[us]", "duration": "duration[us]"}
+    aliases |= {"date": "date32", "time": "time64[us]", "duration": f"duration[{fineness or 'us'}]"}
     return pa.type_for_alias(aliases.get(name, name))
 
 

@@ -122,7 +122,11 @@ def _remote(parts: list[tuple[str, bool]], within: str | Path | None) -> list[Fi
     if system.isfile(name):
         return [File(name, system)]
     if not glob.has_magic(name):
-        system.info(name)  # `isfile` hides why not
+        try:
+            system.info(name)  # `isfile` hides why not
+        except FileNotFoundError as error:
+            why = f": {error.__cause__}" if error.__cause__ else ""
+            raise FileNotFoundError(f"there is no file at {url[:200]!r}{why}.") from None
     matches = system.glob(name, detail=True)
     return [File(each, system) for each in sorted(matches) if matches[each]["type"] == "file"]
 

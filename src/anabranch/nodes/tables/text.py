@@ -12,7 +12,8 @@ from zlib import crc32
 from anabranch.model.errors import Refusal
 from anabranch.nodes.tables.places import BadFile, File
 
-BLOCK = 1 << 15
+BLOCK = 1 << 13
+"""Small, so that the rows of one block seldom live to meet the garbage collector."""
 LIMIT = 1 << 23
 """Characters in one row."""
 TOO_LONG = f"it is longer than the limit of {LIMIT:,} characters."
@@ -50,6 +51,13 @@ def lines_in(text: str) -> int:
     """How many end in it."""
     ends = text.count("\n")
     return ends + text.count("\r") - text.count("\r\n") if "\r" in text else ends
+
+
+def split_lines(text: str) -> list[str]:
+    """With their ends. The quicker way also parts lines at characters that a cell may hold."""
+    if any(map(text.__contains__, "\v\f\x1c\x1d\x1e\x85\u2028\u2029")):
+        return io.StringIO(text, newline="").readlines()
+    return text.splitlines(keepends=True)
 
 
 @contextmanager
