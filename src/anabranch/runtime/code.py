@@ -39,6 +39,8 @@ class Code:
     """Whether a death of the process may be its fault."""
     queued: bool = False
     """Whether it waits for a worker, and so starts the strand's `countdown` itself."""
+    hides_context: bool = False
+    """Whether it takes one only for itself, and the user's code never sees it."""
     parameters: Mapping[str, Parameter] = field(default_factory=dict, compare=False)
     check: Callable[[Mapping[str, Any]], Iterable[str]] | None = None
     """What else is wrong with the parameters, as they are written."""

@@ -177,7 +177,10 @@ class Scattering:
         # A function that cannot ask where it is needs no strand of its own: it borrows this one.
         hand = None
         special = scatter.retry or scatter.inputs or scatter.parameters or scatter.rate
-        if scatter.function and not (special or scatter.batch or self.step.code.takes_context):
+        asks = (
+            scatter.function and self.step.code.takes_context and not self.step.code.hides_context
+        )
+        if scatter.function and not (special or scatter.batch or asks):
             hand = strand.child(f"worker {next(self.hired)}", State(run.codec, None))
             hand.stopped |= self.failure is not None
             is_timed = scatter.timeout or self.deadline or self._throttle

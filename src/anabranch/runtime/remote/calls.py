@@ -31,13 +31,13 @@ def remote(step: Step[Any], code: Code, roles: set[str]) -> Code:
     """`roles` are those that the step may run under."""
     call = _Remote(step, code, roles).call
 
-    async def function(argument: Any, ctx: Context[Any], /, **keywords: Any) -> Any:
-        return await call(argument, ctx, keywords)
+    def function(argument: Any, ctx: Context[Any], /, **keywords: Any) -> Any:
+        return call(argument, ctx, keywords)
 
     lends(function, reach_of(code.function))
     return replace(
         code, function=function, is_async=True, takes_context=True, queued=True,
-        watched=g.LOCAL in roles,
+        hides_context=not code.takes_context, watched=g.LOCAL in roles,
     )  # fmt: skip
 
 
@@ -92,7 +92,7 @@ class _Remote:
         run, role, timer = strand.run, self._role or role_at(strand), strand.countdown
         if (executor := run.host.executors.get(role)) is None:
             return await self._call_here(argument, ctx, keywords)
-        codec, sendings = run.codec, self._sendings.setdefault(run, {})
+        codec, sendings = run.codec, self._sendings.get(run) or self._sendings.setdefault(run, {})
         if role not in sendings:
             dispatcher = await dispatcher_of(run.host, executor)
             if role not in sendings:

@@ -19,7 +19,7 @@ from anabranch.state import secret
 DEATHS = 3
 """A call fails once it has lost this many workers, each of which ran nothing else."""
 
-_SHORTEST, _LONGEST = 0.02, 0.25
+_SHORTEST, _LONGEST = 0.08, 0.25
 """The bounds of the time that a chunk should take. A call waits this long for its chunk-mates."""
 _WORTH = 30
 """A chunk should take this many times what it costs to send."""
