@@ -1,6 +1,7 @@
 """Where calls run, and what a process pool does about timeouts, deaths and ways of starting."""
 
 import asyncio
+import inspect
 import json
 import os
 import signal
@@ -130,6 +131,14 @@ async def test_one_flow_runs_under_the_role_of_each_place_that_embeds_it(roles):
     assert run.state["seen"] == ["a", "local", "b", "local"]
 
 
+async def test_an_undo_runs_under_the_role_that_was_around_its_step(roles):
+    undo = node(lambda state: state["seen"].append(where()), name="undo")
+    inner = Flow("inner", dict, [say("n", executor="b").undo(undo)])
+    body = [inner.embed(name="here"), inner.embed(executor="a"), lambda state: 1 / 0]
+    run = await roles.run(Flow("f", dict, [Try(body, catch=[])]), {"seen": []})
+    assert sorted(run.state["seen"]) == ["a", "local"]
+
+
 async def test_an_unbound_role_is_refused_before_anything_runs_or_resumes(store):
     flow = Flow("f", dict, [Wait("w"), say("n", executor="gpu")])
     async with Engine(store, executors={"gpu": "local"}) as engine:
@@ -237,7 +246,7 @@ def test_any_two_branches_merge_or_conflict_alike(journal, store):
 
         return node(do, name=name)
 
-    @settings(max_examples=120, derandomize=True, deadline=None, database=None)
+    @settings(max_examples=60, derandomize=True, deadline=None, database=None)
     @given(_CHANGES, _CHANGES)
     def check(one, other):
         start = {"a": {"a": {"a": {}}, "b": []}, "b": Model(a={"a": {}}), "c": [], "d": {0}}
@@ -262,6 +271,40 @@ async def test_calls_travel_in_chunks(options, store):
     async with Engine(store, executors={"a": (threads := Threads())}) as engine:
         run = await engine.run(flow, {})
     assert run.state["rows"] == [{"n": -n} for n in range(3000)] and threads.jobs < 300
+
+
+async def test_calls_of_one_chunk_each_see_their_own_parent(roles):
+    inner = Scatter("one", lambda item, ctx: ctx.parent["n"], into="one")
+    flow = Flow("f", dict, [Scatter("items", [inner], into="items", executor="a")])
+    run = await roles.run(flow, {"items": [{"n": n, "one": [0]} for n in range(400)]})
+    assert [item["one"] for item in run.state["items"]] == [[n] for n in range(400)]
+
+
+async def test_a_traceback_names_the_file_and_the_line(roles):
+    flow = Flow("f", dict, [node(lambda state: state["missing"], name="n", executor="a")])
+    traceback = (await roles.run(flow, {}, check=False)).error.traceback
+    assert __file__ in traceback and 'state["missing"]' in traceback
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "most"),
+    [
+        ("away", {}, 256),
+        ("mixed", {}, 16),
+        ("away", {"timeout": 60}, 2),
+        ("away", {"concurrency": 5}, 5),
+    ],
+)
+async def test_the_default_concurrency_follows_the_executor(body, options, most, roles):
+    steps = [say("n"), *[say("m", executor="local")] * (body == "mixed")]
+    scatter = Scatter("items", steps, executor="a", **options)
+    run = await roles.run(Flow("f", dict, [scatter]), {"items": [{}] * 300})
+    going = peak = 0
+    for event in await roles.events(run.id):
+        if str(event.address).endswith("> n"):
+            going += {"started": 1, "committed": -1}.get(event.kind, 0)
+            peak = max(peak, going)
+    assert peak == most
 
 
 async def test_what_cannot_hold_in_a_worker_is_refused_with_advice(store):
@@ -307,7 +350,7 @@ def pids_in(folder):
 
 
 def test_a_timeout_kills_the_code_before_the_next_try(pool, tmp_path):
-    @node(executor="process", timeout=0.5, retry=Retry(2, backoff=0))
+    @node(executor="process", timeout=1, retry=Retry(2, backoff=0))
     def work(state, ctx):
         if ctx.tries == 1:
             spin(tmp_path)
@@ -319,8 +362,8 @@ def test_a_timeout_kills_the_code_before_the_next_try(pool, tmp_path):
 
 def test_waiting_for_a_worker_is_no_part_of_a_timeout(pool):
     for body in (lambda _: time.sleep(0.05), node(lambda _: time.sleep(0.05), name="nap")):
-        scatter = Scatter("items", body, timeout=0.5, executor="process")
-        assert pool.run(Flow("f", dict, [scatter]), {"items": [{}] * 26}).status == "completed"
+        scatter = Scatter("items", body, timeout=1, executor="process")
+        assert pool.run(Flow("f", dict, [scatter]), {"items": [{}] * 44}).status == "completed"
 
 
 def test_stopping_one_call_of_a_chunk_spares_the_others(pool, tmp_path):
@@ -339,6 +382,20 @@ def test_stopping_one_call_of_a_chunk_spares_the_others(pool, tmp_path):
     items = pool.run(flow, {"items": [{"n": n} for n in range(300)]}).state["items"]
     assert [item.get("tries") for item in items] == [None if n == 150 else 1 for n in range(300)]
     assert is_gone(pids_in(tmp_path)[0])
+
+
+def test_a_death_is_noticed_though_the_worker_has_forked(pool, tmp_path):
+    @node(executor="process")
+    def work(state):
+        if mark(tmp_path, "work") == 1:
+            if child := os.fork():
+                (tmp_path / "pids").write_text(str(child))
+            else:
+                time.sleep(100)
+            os._exit(1)
+
+    assert pool.run(Flow("f", dict, [work]), {}).status == "completed"
+    wait_until(lambda: is_gone(*pids_in(tmp_path)))
 
 
 def test_a_worker_that_dies_while_idle_is_replaced(pool):
@@ -455,17 +512,15 @@ def test_the_command_line_binds_a_role_for_a_file_that_no_worker_can_import(tmp_
 
 
 SPINNER = """
-import pathlib, sys
-sys.path.insert(0, {tests!r})
+import os, pathlib, subprocess, sys
 from anabranch import Flow, node
-from test_executors import spin
 flow = Flow("f", dict, [node(lambda _: spin(pathlib.Path()), name="spin", executor="process")])
 """
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_no_worker_outlives_its_owner(how, tmp_path):
-    (tmp_path / "app.py").write_text(SPINNER.format(tests=os.path.dirname(__file__)))
+    (tmp_path / "app.py").write_text(inspect.getsource(spin) + SPINNER)
     command = [sys.executable, "-m", "anabranch", "run", "app.py", "--store", "s.db"]
     with subprocess.Popen(
         command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True

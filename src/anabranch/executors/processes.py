@@ -20,6 +20,7 @@ from anabranch.contracts.executor import Job, Pool, Worker, WorkerLost
 from anabranch.model.errors import UsageError
 
 _HEADER = 8
+_LOOK = 0.25
 _PATIENCE = 0.5
 """Seconds that a worker gets to close what it has shared, when the engine closes."""
 
@@ -79,8 +80,17 @@ class _Process:
 
     async def connect(self) -> None:
         self._reader, self._writer = await asyncio.open_connection(sock=self._line, limit=1 << 20)
+        self._check()
         await self._receive()
         self.ready = True
+
+    def _check(self) -> None:
+        """A death does not end the line if something that the worker started has inherited it."""
+        assert self._writer is not None
+        if self.process.is_alive():
+            asyncio.get_running_loop().call_later(_LOOK, self._check)
+        else:
+            self._writer.transport.abort()
 
     async def run(self, job: Job) -> bytes:
         assert self._writer is not None
@@ -148,14 +158,8 @@ def _serve(line: socket.socket, lifeline: socket.socket) -> None:
     current_process().daemon = False  # a node may start processes of its own
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     _depend_on(lifeline)
-    # A process that a node starts or forks must not keep the line open after our death.
-    line.set_inheritable(False)
-    if sys.platform != "win32":
-        os.register_at_fork(
-            after_in_child=lambda: os.close(line.detach()) if line.fileno() >= 0 else None
-        )
     never = threading.Event()
-    with suppress(ConnectionError), line.makefile("rb") as incoming:
+    with suppress(ConnectionError), line, line.makefile("rb") as incoming:
         line.sendall(_framed(b""))
         while size := int.from_bytes(incoming.read(_HEADER)):
             reply = pickle.loads(incoming.read(size))(never)
@@ -178,6 +182,7 @@ def _depend_on(lifeline: socket.socket) -> None:
     if sys.platform != "win32":
         os.setsid()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # or its children would be deaf
     if sys.platform == "linux":  # the kernel does it, even if some C code never lets a thread run
         import fcntl
 

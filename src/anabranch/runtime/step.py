@@ -90,4 +90,5 @@ class Plan:
 
     @cached_property
     def awaits(self) -> bool:
-        return any(code.awaits for each in self.definition.family() for code in each.code.values())
+        codes = (code for each in self.definition.family() for code in each.code.values())
+        return bool(self.executors) or any(code.awaits for code in codes)

@@ -94,6 +94,8 @@ class Strand:
     task: asyncio.Task[Any] | None = None
     """Set only while user code runs: nothing else is ever interrupted."""
     poked = False
+    role: str | None = None
+    """For an undo, the executor's role around its step, whose strands may be gone."""
     countdown: "Countdown | None" = None
 
     def __init__(self, run: "Execution", state: State) -> None:

@@ -9,6 +9,7 @@ from anabranch.model.graph import Embedded, Gather, Scatter
 from anabranch.runtime import keys, records
 from anabranch.runtime.failure import Failure, Stopped
 from anabranch.runtime.ledger import Debt, FailedUndo, collect, go_back
+from anabranch.runtime.remote.roles import role_of
 from anabranch.runtime.step import Plan, Step
 from anabranch.runtime.strand import Strand
 from anabranch.runtime.walk import walk
@@ -136,6 +137,7 @@ async def _pay(holder: Strand, debt: Debt, original: Failure | None, judge: Stra
     child = holder.child(debt.number, start, UNDO, shielded=True)
     child.enter(_plan_of(run.plan, debt).steps[debt.placement].bodies["undo"])
     child.handling, child.guarded = original, True
+    child.role = role_of(run.plan, debt) if run.plan.executors else None
     failure = None
     try:
         await walk(child)

@@ -12,8 +12,9 @@ from uuid import uuid4
 
 from anabranch.contracts.executor import Executor, Pool, Worker, WorkerLost
 from anabranch.model.errors import ProcessKilled, Refusal
+from anabranch.runtime.failure import Failure
 from anabranch.runtime.remote.parcels import Parcel, Shelf
-from anabranch.runtime.remote.worker import Chunk, Reply
+from anabranch.runtime.remote.worker import KEPT, Chunk, Reply
 from anabranch.state import secret
 
 DEATHS = 3
@@ -53,7 +54,9 @@ class Request:
 
     def fail(self, error: BaseException) -> None:
         if not self.answer.done():
-            self.answer.set_exception(error)
+            # A failure is given the address of its call, so two calls cannot share one.
+            own = Failure.decode(error.encode()) if isinstance(error, Failure) else error
+            self.answer.set_exception(own)
 
 
 class _Flight:
@@ -170,13 +173,15 @@ class Dispatcher:
         while self._lines:
             del self._lines[line := next(iter(self._lines))]
             waiting, requests = line.waiting, list[Request]()
+            parcels = set[Parcel]()
             # No worker takes more than its share, or the others would idle at the end.
             share = ceil(len(waiting) / max(self.pool.size, 1))
             size = min(self._span / line.each, _BYTES / line.weight, share, 4 * line.largest)
             while waiting and not (requests and (len(requests) >= size or waiting[0].alone)):
                 if not (request := waiting.popleft()).answer.done():
                     requests.append(request)
-                    if request.alone:
+                    parcels.update(request.parcels)
+                    if request.alone or len(parcels) > KEPT // 4:
                         break
             if waiting:
                 self._lines[line] = None

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 from uuid import uuid4
 
@@ -64,6 +64,8 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is Blob:
             return self.shelf.put(value)
+        if type(value) is CodeType:  # cloudpickle drops the file's name, which tracebacks need
+            return _code_in, (value.co_filename, *self.dispatch_table[CodeType](value))
         if type(value) is FunctionType and value.__module__ not in ("__main__", *self.whole):
             # Its name stands for a node. Sent by value, it would get copies of its globals.
             module, name = value.__module__, value.__qualname__
@@ -72,6 +74,10 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         reduced = super().reducer_override(value)
         by_value = reduced is not NotImplemented and isinstance(value, type)
         return reduce_struct(value) if by_value and issubclass(value, Struct) else reduced
+
+
+def _code_in(file: str, make: Callable[..., CodeType], parts: tuple[Any, ...]) -> CodeType:
+    return make(*parts).replace(co_filename=file)
 
 
 def _function_of(module: str, name: str) -> Any:

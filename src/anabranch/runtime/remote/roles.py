@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from anabranch.model import graph as g
 from anabranch.runtime.code import Definition
+from anabranch.runtime.ledger import Debt
+from anabranch.runtime.step import Plan
 from anabranch.runtime.strand import Strand
 
 Roles = dict[str, str | None]
@@ -83,8 +85,21 @@ def inherited(
 def role_at(strand: Strand) -> str:
     """The role of the nearest scatter or embedding placement around the strand that has one."""
     for each in strand.ancestry():
+        if each.role:
+            return each.role
         step = getattr(each.parent, "step", None)
         holder = step and step.plan.steps.get(each.frame.placement)
         if holder and holder.role and isinstance(holder.placement, g.Scatter | g.Embedded):
             return str(holder.role)
     return g.LOCAL
+
+
+def role_of(plan: Plan, debt: Debt) -> str:
+    """What `role_at` gave when the step that is owed an undo ran."""
+    role, ahead = g.LOCAL, list(debt.flows)
+    for frame in debt.address[:-1]:
+        if (step := plan.steps.get(frame.placement)) and (flows := flows_of(step.placement)):
+            role = step.role or role
+            if ahead and ahead[0] in flows:  # or else the flow embeds itself
+                plan = plan.flows[ahead.pop(0)]
+    return role

@@ -26,7 +26,8 @@ from anabranch.state.readonly import read_only
 from anabranch.state.wire import Wire
 from anabranch.state.working import State
 
-_KEPT = 64
+KEPT = 64
+"""So many parcels stay in a worker."""
 _parcels: dict[bytes, Any] = {}
 """The latest that this process was sent, oldest first."""
 _lock = threading.Lock()
@@ -103,10 +104,10 @@ class Chunk:
             return _load(message)
         tokens, secrets, names, budget, calls = message
         with _lock:
-            if lacks := tuple(token for token in tokens if token not in _parcels):
-                return Reply([], lacks=lacks)
-            parcels = {token: _parcels.pop(token) for token in tokens}
+            parcels = {token: _parcels.pop(token) for token in tokens if token in _parcels}
             _parcels.update(parcels)
+        if lacks := tuple(token for token in tokens if token not in parcels):
+            return Reply([], lacks=lacks)
         secret.source.set(secrets)
         secret.learn((secrets or {}).values())
         secret.names.update(names)
@@ -131,7 +132,7 @@ def _load(parcels: Mapping[bytes, bytes]) -> Reply:
             return Reply([], unloaded=(token, module, Failed.of(refusal)))
         with _lock:
             _parcels[token] = content
-            while len(_parcels) > max(_KEPT, len(parcels)):
+            while len(_parcels) > KEPT:
                 del _parcels[next(iter(_parcels))]
     return Reply([])
 
