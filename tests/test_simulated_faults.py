@@ -3,7 +3,7 @@
 import asyncio
 from typing import Literal
 
-from streaming import Job, rows
+from streaming import Job, numbers, rows
 from support import Box, say
 from test_batches import spy
 from test_graphs import Wiring
@@ -134,3 +134,19 @@ async def test_members_meet_at_batch_nodes_in_two_branches_of_a_split(engine):
     split = Split({"a": spy("a", calls), "b": spy("b", calls)}, merge={"via": "last"})
     await asyncio.wait_for(engine.run(Flow("f", Job, Scatter(rows, split, batch=3)), Job(3)), 20)
     assert sorted(calls) == [("a", [0, 1, 2]), ("b", [0, 1, 2])]
+
+
+async def test_the_items_for_which_a_function_returns_an_error_are_retried(engine):
+    calls = []
+
+    def halve(some):
+        calls.append(some)
+        return [OSError() if n == 3 or (n == 1 and len(calls) < 2) else n / 2 for n in some]
+
+    scatter = Scatter(
+        numbers, halve, batch=4, retry=Retry(3, backoff=0), into="out", on_error="continue",
+        errors="errors",
+    )  # fmt: skip
+    job = (await engine.run(Flow("f", Job, scatter), Job(4))).state
+    assert calls == [[0, 1, 2, 3], [1, 3], [3]]
+    assert (job.out, [each["index"] for each in job.errors]) == ([0, 0.5, 1], [3])

@@ -263,7 +263,7 @@ class Convoy:
             await back_off(strand)
             try:
                 groups = [group]
-                await entries.serially(strand, partial(self._call, step, groups))
+                await entries.serially(strand, partial(self._call, step, groups, retries))
                 return
             except Failure as raised:
                 failure, group = raised, group.anew()
@@ -287,7 +287,7 @@ class Convoy:
         if self.strand.noted_for_attempt("retry"):
             self.strand.note_for_attempt("retry", None)
 
-    async def _call(self, step: Step[Any] | None, groups: list[_Group]) -> None:
+    async def _call(self, step: Step[Any] | None, groups: list[_Group], retries: bool) -> None:
         """After a conflict in the key-value store it is called again, with what is in `groups`."""
         strand, [group] = self.strand, groups
         settings, code = (step.placement, step.code) if step else (self._scatter, self._function())
@@ -311,7 +311,7 @@ class Convoy:
                 UndeclaredPort(f"it must return a list with {what}, not {outcome!r:.80}.")
             )
         try:
-            await self._commit(step, group, outcome)
+            await self._commit(step, group, outcome, retries=retries)
         except entries.Conflict:
             groups[0] = group.anew()
             raise
@@ -337,7 +337,9 @@ class Convoy:
             done, group = group.pick(range(len(ports))), group.pick(range(len(ports), len(indexes)))
             await self._commit(step, done, ports)
 
-    async def _commit(self, step: Step[Any] | None, group: _Group, outcome: Any) -> None:
+    async def _commit(
+        self, step: Step[Any] | None, group: _Group, outcome: Any, *, retries: bool = False
+    ) -> None:
         """`outcome` has each member's port or exception, or without a step its result."""
         strand, wanted = self.strand, step is not None or self._scattering.fold.wanted
         rows = group.rows if step else list(outcome)
@@ -363,7 +365,8 @@ class Convoy:
             await entries.commit_with(strand, transaction, records.MOVE, *move)
         elif kept:
             strand.log(records.MOVE, *move)
-        self._clear_retries()
+        if not (step is None and retries and self._try_again(group, errors)):
+            self._clear_retries()
         passed = passed._replace(table=table)
         if step is None:
             self._finish(passed, DONE)
@@ -375,6 +378,19 @@ class Convoy:
                 self._arrive(step.routes[port], passed.pick(chosen))
         for at in sorted(errors):
             self._set_aside(step, group.pick([at]).anew(), errors[at], tried=False)
+
+    def _try_again(self, group: _Group, errors: dict[int, BaseException]) -> bool:
+        """The items for which a function has returned an error take their next try together."""
+        if (retry := self._scatter.retry) is None:
+            return False
+        failures = {at: self.strand.fail(errors[at]) for at in sorted(errors)}
+        chosen = [at for at, each in failures.items() if each.deserves(retry)]
+        if not (chosen and schedule_retry(self.strand, retry, failures[chosen[0]])):
+            return False
+        for at in chosen:
+            del errors[at]
+        self._arrive(None, group.pick(chosen).anew())
+        return True
 
     def _table(self, step: Step[Any] | None, group: _Group) -> Table:
         writes = writes_of(step.code.function, batch=step.code.batch) if step else None
