@@ -1,0 +1,1 @@
+"""The Cartographer. Start reading at flow.py."""
