@@ -116,7 +116,7 @@ async def test_an_item_that_was_confirmed_survives_a_crash_at_any_commit(tmp_pat
 
 
 async def chained(store, body=double, count=10):
-    channel = Channel(3)
+    channel = Channel(max(3, count // 10))
     producer = Flow("producer", dict, [Scatter("in", body, into=channel.sink(), concurrency=2)])
 
     async def produce():

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import os
+import sys
 import tracemalloc
 import zipfile
 from decimal import Decimal
@@ -21,6 +22,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anabranch import Engine, Flow, FlowError, Scatter
+from anabranch.model.errors import Refusal
 from anabranch.nodes import read_csv, read_json, read_jsonl, read_parquet, read_yaml
 from anabranch.nodes.tables import csv_, header, json_, text, yaml_
 from anabranch.nodes.tables.places import BadFile
@@ -252,6 +254,16 @@ async def test_values_choose_only_what_the_flow_allows(path, within, value, outc
 def test_wrong_parameters_are_refused_when_the_flow_is_built(options, fault):
     with pytest.raises(FlowError, match=fault):
         Flow("f", dict, [Scatter(read_csv.with_(**{"path": "f", **options}), same)])
+
+
+@pytest.mark.parametrize(
+    ("module", "path", "extra"), [("fsspec", "memory://f", "urls"), ("pyarrow", "f", "parquet")]
+)
+def test_a_missing_extra_says_what_to_install(module, path, extra, monkeypatch):
+    Path("f").touch()
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(Refusal, match=rf"pip install 'anabranch\[{extra}\]'"):
+        read("parquet", path)
 
 
 # CSV

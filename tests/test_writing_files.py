@@ -22,7 +22,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from streaming import after_each_crash, eager_fixture  # noqa: F401
 
-from anabranch import Engine, Flow, Reduce, Results, Scatter, UsageError, node
+from anabranch import Engine, Flow, Reduce, Results, Scatter, UsageError, load, node, save
 from anabranch.nodes import WriteCsv, WriteJsonl, WriteParquet, read_csv, read_jsonl, read_parquet
 from anabranch.nodes.tables.places import BadFile
 
@@ -300,6 +300,7 @@ def test_escaped_text_reads_back_as_it_was(cells, escape):
     [
         ({"path": "s3://bucket/out"}, "local file"),
         ({"path": "{{ state.out }}"}, "could name any file"),
+        ({"path": "{{ stat.out }}.csv"}, "Did you mean 'state'"),
         ({"escape": "formula"}, "Did you mean 'formulas'"),
         ({"columns": "abc"}, "list of names"),
     ],
@@ -307,6 +308,20 @@ def test_escaped_text_reads_back_as_it_was(cells, escape):
 def test_wrong_arguments_are_refused_at_once(options, cause):
     with pytest.raises(UsageError, match=cause):
         WriteCsv(**{"path": "out", **options})
+
+
+async def test_the_manuals_document_runs_also_once_it_has_been_saved():
+    page = (Path(__file__).parent.parent / "docs/files.md").read_text("utf-8")
+    Path("flow.yaml").write_text(page.partition("```yaml\n")[2].partition("```")[0])
+    Path("in.csv").write_text("id,total\n007,12\n008,lots\n")
+    save(load("flow.yaml"), "saved.jsonld")
+    for name in ("flow.yaml", "saved.jsonld"):
+        async with Engine(None) as engine:
+            await engine.run(load(name), {"file": "in.csv"})
+        assert read("parquet", "orders.parquet") == [{"id": "007", "total": 12, "checked": True}]
+        assert read("csv", "orders.csv.gz") == [{"id": "007", "checked": "true"}]
+        assert [bad["item"] for bad in read("jsonl", "rejects.jsonl")] == ["008,lots"]
+        Path("orders.parquet").unlink()
 
 
 def by_carrier(flights):

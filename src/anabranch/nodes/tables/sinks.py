@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+from anabranch.expressions.template import Template
 from anabranch.model.errors import UsageError, suggest
 from anabranch.nodes.files import PathRefused, check_path, located, parts_of
 from anabranch.nodes.tables.cells import Escape, Kind, check_layout
 from anabranch.nodes.tables.places import BadFile, is_url
 from anabranch.nodes.tables.writers import CsvWriter, JsonlWriter, ParquetWriter
 from anabranch.runtime.context import Context
+from anabranch.runtime.parameters import NAMES
 from anabranch.runtime.strategy import Results, Sink, Writer
 from anabranch.state import paths
 
@@ -37,6 +39,7 @@ class _FileSink(Picking):
     ) -> None:
         super().__init__(ports, field)
         self._path, self._within = os.fspath(path), within
+        self._refuse(f"'path', {fault}" for fault in Template(self._path).faults(NAMES))
         self._refuse(check_path({"path": self._path, "within": within}))
         if is_url(self._path):
             self._refuse(["'path' must be a local file: a URL cannot be taken back after a crash."])
