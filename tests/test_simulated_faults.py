@@ -9,7 +9,7 @@ from test_batches import spy
 from test_graphs import Wiring
 from test_undo import World
 
-from anabranch import Context, End, Flow, Retry, Scatter, Split, Try, Wait, node
+from anabranch import Batch, Context, End, Flow, Retry, Scatter, Split, Try, Wait, node
 
 
 def leaves(when):
@@ -150,3 +150,25 @@ async def test_the_items_for_which_a_function_returns_an_error_are_retried(engin
     job = (await engine.run(Flow("f", Job, scatter), Job(4))).state
     assert calls == [[0, 1, 2, 3], [1, 3], [3]]
     assert (job.out, [each["index"] for each in job.errors]) == ([0, 0.5, 1], [3])
+
+
+async def test_a_batch_that_has_other_members_in_the_next_try_has_another_key(engine, clock):
+    keys = {}
+
+    async def trickle(job, ctx: Context):
+        yield 0
+        if not keys:
+            await ctx.stored()
+            clock.advance(2)
+            await ctx.stored()
+        yield 1
+
+    async def send(some, ctx: Context):
+        keys[tuple(some)] = ctx.key
+
+    def check(job, ctx: Context):
+        assert ctx.tries == 2
+
+    scatter = Scatter(trickle, send, batch=Batch(3, idle=1))
+    await engine.run(Flow("f", Job, Try([scatter, check], retry=Retry(2, backoff=0))), Job())
+    assert keys[0,] != keys[0, 1]

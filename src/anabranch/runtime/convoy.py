@@ -291,8 +291,8 @@ class Convoy:
         """After a conflict in the key-value store it is called again, with what is in `groups`."""
         strand, [group] = self.strand, groups
         settings, code = (step.placement, step.code) if step else (self._scatter, self._function())
-        # Its key must differ with its members.
-        whole = len(group.rows) == len(self.indexes)
+        # Its key must differ with its members, and `idle` may end a batch elsewhere the next time.
+        whole = self._scatter.batch is not None and len(group.rows) == self._scatter.batch.size
         visit = 0 if whole else 1 + zlib.crc32(repr(list(group.places)).encode())
         if step is None:
             strand.step = Step(Placement(id=BATCH.strip()), self._outer.step.plan, None)
