@@ -199,7 +199,7 @@ async def test_the_samples_totals_are_those_of_a_plain_computation(flow, tmp_pat
 
 
 def test_three_kills_change_no_total_and_repeat_no_record(tmp_path):
-    count, out = 6000, tmp_path / "out"
+    count, out = 7000, tmp_path / "out"
     command = [sys.executable, "-m", "anabranch", "run", EXAMPLES / "cartographer" / "flow.py"]
     command += ["--store", "runs.db", "--id", "r", "--json"]
     command += ["--input", json.dumps({"out": "out", "sample": count})]
@@ -208,8 +208,9 @@ def test_three_kills_change_no_total_and_repeat_no_record(tmp_path):
         return sum(draft.stat().st_size for draft in out.glob(".*.tmp"))
 
     with (tmp_path / "printed").open("w") as printed:
-        for _ in range(3):
-            goal = written() + 150_000  # some 500 records
+        # Of about 2.2 MB. The sinks save about every 0.3, so each kill has a save before it.
+        for size in (600_000, 1_000_000, 1_400_000):
+            goal = max(size, written())
             with subprocess.Popen(command, cwd=tmp_path, stdout=printed, stderr=printed) as process:
                 try:
                     wait_until(lambda goal=goal: written() > goal or process.poll() is not None)
