@@ -31,6 +31,7 @@ from anabranch import (
     Reduce,
     Retry,
     Scatter,
+    Sink,
     Sleep,
     Split,
     Strategy,
@@ -41,6 +42,7 @@ from anabranch import (
     save,
     source,
 )
+from anabranch.formats.diagrams.labels import notes
 from anabranch.formats.documents.names import Names
 from anabranch.formats.documents.schema import json_schema
 from anabranch.formats.documents.text import read
@@ -358,3 +360,26 @@ def test_nodes_lists_sources_and_strategies(cli):
     both = cli("nodes", "append").out
     assert "append (node)" in both
     assert "append (strategy)" in both
+
+
+def test_a_picture_shows_sources_batches_pace_and_sinks():
+    class Printer(Sink): ...
+
+    scatter = Scatter(
+        {"few": few, "more": count.with_(stop=9)}, sizes, batch=Batch(1000, key="k"),
+        rate=Rate(5, per=120), concurrency=Adaptive(1, most=8), into=[Append("out"), Printer()],
+        on_error="continue", errors=Printer(),
+    )  # fmt: skip
+    flow = Flow("f", dict, [scatter, polite]).definition
+    first, second, _ = (notes(each, flow) for each in flow.model.walk())
+    assert first == [
+        "for each item from few",
+        "and from more, count, stop: 9",
+        "in batches of 1,000 by k",
+        "results to Printer",
+        "errors to Printer",
+        "1 to 8 at a time",
+        "at most 5 in 2 min",
+        "goes on after errors",
+    ]
+    assert second == ["at most 2 in 60 s"]

@@ -7,11 +7,13 @@ from typing import Any
 
 from anabranch.expressions.template import has_expression
 from anabranch.model import graph as g
+from anabranch.model.pace import Adaptive
 from anabranch.runtime.code import Code, Definition
+from anabranch.runtime.strategy import Sink
 from anabranch.state import hints
 from anabranch.state.secret import Secret
 
-_WIDTH = 32
+_WIDTH, _SOURCES = 32, 6
 _IRI = re.compile(r"(?<![a-z0-9+.-])(?:[a-z][a-z0-9+.-]*://|urn:)[^\s|]+")
 _HOST = re.compile(r"://(?:[^\s/]*@)?([\w.-]+)")
 _FIELD = re.compile(r"\{\{\s*(?!secrets)([\w.]+)\s*\}\}")
@@ -84,7 +86,7 @@ def _about(each: g.Placement, flow: Definition) -> Iterator[str]:
         case g.Embedded():
             yield f"one of {len(each.flows)}, by {each.by}"
         case g.Scatter():
-            yield f"for each item in {_bare(each.over or ', '.join(each.sources)).rstrip('?')}"
+            yield from _stream(each, flow)
         case g.Loop():
             if each.over:
                 yield f"for each {each.item or 'item'} in {_bare(each.over).rstrip('?')}"
@@ -99,6 +101,25 @@ def _about(each: g.Placement, flow: Definition) -> Iterator[str]:
             yield _time(each.seconds)
         case g.Terminal(failed=True):
             yield "failed"
+
+
+def _stream(each: g.Scatter, flow: Definition) -> Iterator[str]:
+    """Where its items come from, how they travel, and where they are written."""
+    if each.over is not None:
+        yield f"for each item in {_bare(each.over).rstrip('?')}"
+    for at, (label, source) in enumerate(list(each.sources.items())[:_SOURCES]):
+        name, code = name_of(source.function, each), flow.code[source.function]
+        about = filter(None, [name * (name != short(label)), _hint(source.parameters, code)])
+        yield ", ".join([f"{'and' if at else 'for each item'} from {short(label)}", *about])
+    if len(each.sources) > _SOURCES:
+        yield f"and from {len(each.sources) - _SOURCES:,} more"
+    if batch := each.batch:
+        key = batch.key if isinstance(batch.key, str) and not has_expression(batch.key) else "key"
+        yield f"in batches of {batch.size:,}" + f" by {key}" * bool(batch.key or each.key_function)
+    for what, strategy in (("results", each.strategy), ("errors", each.errors_strategy)):
+        parts = flow.strategies[strategy].parts if strategy else ()
+        if sinks := dict.fromkeys(part.name for part in parts if isinstance(part, Sink)):
+            yield f"{what} to {', '.join(sinks)}"
 
 
 def _unless_said(name: str, each: g.Placement) -> Iterator[str]:
@@ -146,8 +167,12 @@ def _settings(each: g.Placement) -> Iterator[str]:
             yield f"join {join}"
         case g.Loop(max_iterations=int(most)):
             yield f"at most {most:,} passes"
+        case g.Scatter(concurrency=Adaptive() as bounds):
+            yield f"{bounds.least} to {bounds.most} at a time"
         case g.Scatter(concurrency=most) if most or not each.executor:
             yield f"{_bare(str(most or g.CONCURRENCY))} at a time"
+    if rate := getattr(each, "rate", None):
+        yield f"at most {rate.count:,} in {_time(rate.per)}"
     if retry := getattr(each, "retry", None):
         yield f"{retry.tries} tries"
     for limit in ("timeout", "deadline"):
