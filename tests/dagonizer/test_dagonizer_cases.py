@@ -27,7 +27,6 @@ PROMISED = {
     # 14, parking repeats no user code: the phases run once, around the whole attempt.
     "park-resume": ("parked", None, {"n": 2, "trace": ["pre"]}),
 }
-REFUSED = {"scatter-reservoir": ("failed", "Refusal", CASES["scatter-reservoir"]["initialState"])}
 MENDED = {
     "embed-child-parks": ("parked", None, {}),
     "embed-child-throws": ("failed", "bad", {"n": 3}),
@@ -42,7 +41,7 @@ MENDED = {
     "scatter-policy-ignored": ("completed", "end", ITEMS | {"out": [1, 2, 4]}),
     "scatter-unrouted": ("failed", "fan has no route for partial", ITEMS),
 }
-OURS = PROMISED | REFUSED | MENDED
+OURS = PROMISED | MENDED
 PARKING = ("park-resume", "embed-child-parks")
 
 
@@ -147,9 +146,3 @@ async def test_a_child_parks_the_run_until_it_is_answered(bundle, durable):
         assert run.status == "parked"
     run = await durable.signal(run.id, "ticket-1", {"approved": True})
     assert seen(run) == ("completed", "end", {"metadata": {}})
-
-
-async def test_a_reservoir_is_refused_by_name_before_anything_runs(bundle, durable):
-    flow = load(bundle("scatter-reservoir"), [case_nodes])
-    run = await durable.run(flow, start("scatter-reservoir"), check=False)
-    assert "'fan' has a reservoir" in run.error.message

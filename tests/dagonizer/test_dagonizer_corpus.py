@@ -26,6 +26,7 @@ def test_all_of_it_is_there():
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 def test_a_document_loads_and_draws_and_so_does_its_import(file, tmp_path, capsys):
     flow = load(file, placeholders=True)
+    assert "dagonizer.refuse" not in flow.definition.code
     assert main(["graph", str(file)]) == 0
     assert "-->" in capsys.readouterr().out
     assert main(["import", str(file)]) == 0

@@ -122,14 +122,11 @@ def test_what_does_not_carry_over_is_said(tmp_path, caplog, document, note):
     assert note in caplog.text
 
 
-def test_an_adaptive_throttle_in_a_child_keeps_the_run_from_starting(tmp_path, anabranch_engine):
-    throttle = {"concurrencyLimit": 2, "adaptive": {"enabled": True}}
-    kid = dag(
-        scatter("fan", "inc", "end", execution={"mode": "item", "throttle": throttle}), name="k"
-    )
+def test_a_refused_setting_in_a_child_keeps_the_run_from_starting(tmp_path, anabranch_engine):
+    kid = dag(single("x", "inc", retry={"abortOn": ["KeyError"]}), name="k")
     flow = loaded(tmp_path, dag(single("a", "inc", "e"), embed("e", DAG + "k", "end")), kid)
     run = anabranch_engine.sync.run(flow, {}, check=False)
-    assert "'fan' has an adaptive throttle" in run.error.message
+    assert "'x' has retry.abortOn" in run.error.message
     assert run.state == {"metadata": {}}
 
 

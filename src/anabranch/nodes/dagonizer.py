@@ -11,6 +11,7 @@ from copy import deepcopy
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from anabranch.authoring.nodes import node
+from anabranch.expressions.values import to_text
 from anabranch.model.errors import QuorumNotMet, Refusal
 from anabranch.runtime.context import Context
 from anabranch.runtime.strategy import Result, Strategy
@@ -52,13 +53,20 @@ def _read(state: Any, path: str) -> Any:
 
 
 class Records(Strategy):
-    """Make a record of each item, `by` this scatter, with the values at the paths in `keep`."""
+    """Make a record of each item, `by` this scatter, with the values at the paths in `keep`.
 
-    def __init__(self, by: str = "", keep: Sequence[str] = (), slot: str = "") -> None:
+    With a `capacity`, they count in the order that a reservoir keyed by `field` lets them go.
+    """
+
+    def __init__(
+        self, by: str = "", keep: Sequence[str] = (), slot: str = "", field: str = "",
+        capacity: int = 0,
+    ) -> None:  # fmt: skip
         self.by, self.keep, self.key = by, keep, RECORDS + slot
+        self.order = {"reservoir": [field, capacity]} if capacity else {}
 
     def start(self, state: _State) -> None:
-        state["metadata"][self.key] = {"by": self.by, "records": []}
+        state["metadata"][self.key] = {"by": self.by, "records": [], **deepcopy(self.order)}
 
     def fold(self, state: _State, result: Result) -> None:
         values = {path: _read(result.value, path) for path in self.keep}
@@ -95,7 +103,30 @@ async def forget(state: _State) -> None:
 def _take(state: _State) -> dict[str, Any]:
     metadata = state["metadata"]
     keys = [key for key in metadata if str(key).startswith((RECORDS, CHILD, CHOSEN))]
-    return {key: metadata.pop(key) for key in keys}
+    taken = {key: metadata.pop(key) for key in keys}
+    for key, made in taken.items():
+        if key.startswith(RECORDS) and made and "reservoir" in made:
+            made["records"] = _released(made["records"], *made.pop("reservoir"))
+    return taken
+
+
+def _released(records: list[_Record], field: str, capacity: int) -> list[_Record]:
+    """Each group as it fills up, and then the rest as they were opened."""
+    released: list[_Record] = []
+    groups: dict[str, list[_Record]] = {}
+    for each in records:
+        key = _key(each["item"], field)
+        groups.setdefault(key, []).append(each)
+        if len(groups[key]) == capacity:
+            released += groups.pop(key)
+    return released + [each for group in groups.values() for each in group]
+
+
+def _key(item: Any, field: str) -> str:
+    try:
+        return to_text(paths.read(item, field)) if isinstance(item, dict) else ""
+    except paths.PathError:
+        return ""
 
 
 # Using them

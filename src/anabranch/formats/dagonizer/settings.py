@@ -4,12 +4,16 @@ import builtins
 from collections.abc import Callable
 from typing import Any
 
+from anabranch.formats.dagonizer.dag import path_of, quoted
 from anabranch.formats.dagonizer.schema import Tree
 from anabranch.formats.documents.names import Names
 
 Say = Callable[[str], None]
 
 _READ = ("maxAttempts", "strategy", "baseDelay", "maxDelay", "multiplier", "retryOn", "abortOn")
+_FOLLOWED = ("enabled", "targetLatencyMs", "minConcurrency", "maxConcurrency")
+_UNBOUNDED = 10**9
+"""A reservoir holds any number of open groups, and its list is in memory anyway."""
 
 
 def retry_of(retry: Tree, names: Names, note: Say, refuse: Say) -> dict[str, Any]:
@@ -38,11 +42,26 @@ def retry_of(retry: Tree, names: Names, note: Say, refuse: Say) -> dict[str, Any
     return ours | ({"on": list(retry["retryOn"])} if retry.get("retryOn") else {})
 
 
-def concurrency_of(execution: Tree, refuse: Say) -> int:
+def batch_of(execution: Tree) -> dict[str, Any] | None:
+    if (reservoir := execution.get("reservoir")) is None:
+        return None
+    parts = path_of(reservoir["keyField"]).split(".")
+    field = "".join(f"[{int(each) if each.isdecimal() else quoted(each)}]" for each in parts)
+    key = f"{{{{ item{field} | default('') | string if item is mapping else '' }}}}"
+    idle = {"idle": f"{int(reservoir['idleMs'])}ms"} if "idleMs" in reservoir else {}
+    return {"size": int(reservoir["capacity"]), "key": key, **idle, "held": _UNBOUNDED}
+
+
+def concurrency_of(execution: Tree, note: Say) -> int | dict[str, Any]:
+    """A throttle is a second cap, so it never takes a scatter above its own."""
     concurrency = int(execution.get("concurrency", 1))
     throttle = execution.get("throttle", {})
-    if "reservoir" in execution:
-        refuse("has a reservoir, which is not supported yet. Give it the mode 'item'.")
-    if throttle.get("adaptive", {}).get("enabled"):
-        refuse("has an adaptive throttle, which is not supported yet. Give it a fixed one.")
+    if (adaptive := throttle.get("adaptive", {})).get("enabled"):
+        for key in (key for key in adaptive if key not in _FOLLOWED):
+            note(f"has adaptive.{key}, which has no effect: only the target and the bounds count.")
+        if "targetLatencyMs" in adaptive:
+            most = min(concurrency, int(adaptive.get("maxConcurrency", 100)))
+            least = min(most, int(adaptive.get("minConcurrency", 1)))
+            return {"target": adaptive["targetLatencyMs"] / 1000, "least": least, "most": most}
+        note("has an adaptive throttle with no targetLatencyMs, so its limit stays fixed.")
     return min(concurrency, int(throttle.get("concurrencyLimit", concurrency)))

@@ -10,7 +10,7 @@ from anabranch.formats.dagonizer.dag import literal, path_of, quoted
 from anabranch.formats.dagonizer.gathers import Gathers, Maker, is_offered
 from anabranch.formats.dagonizer.registry import Registry
 from anabranch.formats.dagonizer.schema import Tree
-from anabranch.formats.dagonizer.settings import concurrency_of, retry_of
+from anabranch.formats.dagonizer.settings import batch_of, concurrency_of, retry_of
 from anabranch.formats.dagonizer.wiring import OUTCOMES, Remarks, Wiring
 from anabranch.model.graph import DONE, FAILED
 from anabranch.nodes.dagonizer import ANSWER, CHILD, CHOSEN, RECORDS, REDUCERS
@@ -187,7 +187,7 @@ class Placements:
     def _scatter(self, scatter: Tree) -> None:
         wiring, name, maker = self._wiring, scatter["name"], self._maker(scatter)
         item = f"metadata.{scatter.get('itemKey', 'currentItem')}"
-        refuse = partial(self._remarks.refuse, self._dag, scatter)
+        execution = scatter.get("execution", {})
         step = wiring.add(
             scatter,
             wiring.id(name),
@@ -196,7 +196,8 @@ class Placements:
             item=item,
             inputs=INHERITED | _mapped(scatter, "input"),
             with_={"metadata.itemIndex": "{{ index }}"},
-            concurrency=concurrency_of(scatter.get("execution", {}), refuse),
+            batch=batch_of(execution),
+            concurrency=concurrency_of(execution, partial(self._remarks.note, self._dag, scatter)),
         )
         reducer, making = scatter.get("reducer", "aggregate"), self._gathers.making(maker)
         outputs = self._registry.outputs(reducer, scatter["outputs"])
@@ -211,7 +212,7 @@ class Placements:
                 gathered += [port] * self._gathers.feeds(maker, gather)
         chooses = reducer not in REDUCERS or len(set(routes.values())) > 1
         if chooses or gathered:
-            step["into"] = {"dagonizer.Records": making}
+            step["into"] = {"dagonizer.Records": making | self._release(scatter)}
         given: Tree
         if not chooses:
             [step["next"]] = set(routes.values())
@@ -226,6 +227,15 @@ class Placements:
             for port in [port for port in routes if port not in gathered]:
                 routes[port] = wiring.forget(scatter, name, port, routes[port])
             wiring.route(step, routes)
+
+    def _release(self, scatter: Tree) -> Tree:
+        """A gather that has one scatter to itself takes a reservoir's records batch by batch."""
+        reservoir = scatter.get("execution", {}).get("reservoir")
+        gathers = {self._gather_at(scatter, port) for port in scatter["outputs"] if port != "empty"}
+        only = gathers.pop() if len(gathers) == 1 else None
+        if reservoir is None or only is None or len(self._dag.placements[only]["sources"]) > 1:
+            return {}
+        return {"field": path_of(reservoir["keyField"]), "capacity": int(reservoir["capacity"])}
 
     def _body(self, scatter: Tree, item: str) -> list[Tree]:
         """Each item ends at its output, and never as failed: that would leave no record of it."""
