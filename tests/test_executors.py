@@ -31,6 +31,7 @@ from anabranch import (
     Scatter,
     Secret,
     Split,
+    StatePath,
     Try,
     UsageError,
     Wait,
@@ -278,6 +279,17 @@ async def test_calls_of_one_chunk_each_see_their_own_parent(roles):
     flow = Flow("f", dict, [Scatter("items", [inner], into="items", executor="a")])
     run = await roles.run(flow, {"items": [{"n": n, "one": [0]} for n in range(400)]})
     assert [item["one"] for item in run.state["items"]] == [[n] for n in range(400)]
+
+
+async def test_what_a_path_does_to_a_large_field_is_committed(roles):
+    @node(executor="a")
+    def put(state, *, to: StatePath):
+        to.write(-1)
+
+    steps = [node(lambda state: None, name="idle"), *(put.with_(to=f"big.{n}") for n in range(3))]
+    steps = [step.named(str(at)) for at, step in enumerate(steps)]
+    run = await roles.run(Flow("f", dict, steps), {"big": [0] * 5000})
+    assert (await roles.get(run.id)).state["big"][:4] == [-1, -1, -1, 0]
 
 
 async def test_a_traceback_names_the_file_and_the_line(roles):

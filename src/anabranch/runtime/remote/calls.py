@@ -21,7 +21,7 @@ from anabranch.runtime.remote.worker import STAY, Failed, Parent, Several, Task
 from anabranch.runtime.step import Step
 from anabranch.state.codec import SCALARS, Codec
 from anabranch.state.graft import graft
-from anabranch.state.reach import lends, reach_of
+from anabranch.state.reach import reach_of
 
 _FACTS = ("run_id", "address", "key", "tries", "loop", "error", "parent", "deps")
 _IN_SCOPE = ("run_id", "loop", "error", "parent")
@@ -34,7 +34,6 @@ def remote(step: Step[Any], code: Code, roles: set[str]) -> Code:
     def function(argument: Any, ctx: Context[Any], /, **keywords: Any) -> Any:
         return call(argument, ctx, keywords)
 
-    lends(function, reach_of(code.function))
     return replace(
         code, function=function, is_async=True, takes_context=True, queued=True,
         hides_context=not code.takes_context, watched=g.LOCAL in roles,
