@@ -298,7 +298,8 @@ async def test_a_reject_says_where_and_why_and_shows_no_value(survey, tmp_path, 
     rejects = {(each["file"], int(each["row"])): each for each in rejects_in(tmp_path / "out")}
     assert len(records_in(tmp_path / "out")) == 3
     assert len(rejects) == run.state.rejected == 16
-    assert {place: int(each["line"]) for place, each in rejects.items() if each["line"]} == {
+    assert {place: int(each["line"]) for place, each in rejects.items()} == {
+        **{("c.jsonl", row): row for row in (1, *range(3, 10))}, ("b.json", 1): 2, ("b.json", 3): 4,
         ("a.csv", 2): 4, ("b.json", 2): 3, ("d.jsonl", 1): 2,
         ("e.yml", 1): 1, ("e.yml", 2): 2, ("e.yml", 3): 3,
     }  # fmt: skip

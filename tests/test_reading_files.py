@@ -459,3 +459,21 @@ def test_parquet_gives_the_columns_that_are_asked_for():
     assert parsed("parquet", content("parquet", people(1)), columns=["id"]) == [{"id": "0"}]
     with pytest.raises(BadFile, match="Did you mean 'name'"):
         read("parquet", "f", columns=["nam"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "head", "row", "tail"),
+    [
+        ("csv", "n,text\n", '\n{},"a\nb"\n', ""),
+        ("jsonl", "\n", '\n{{"n": {}}}\r\n\n', ""),
+        ("json", "[\n", '\n{{"n":\n{}}},\n', "0]"),
+        ("yaml", "# rows\n", "\n- n: {}\n  text: a\n", ""),
+    ],
+)
+def test_a_numbered_row_has_the_line_that_it_starts_on(small, kind, head, row, tail):
+    Path("f").write_text(head + "".join(map(row.format, range(3000))) + tail, newline="")
+    rows = list(READERS[kind](None, SimpleNamespace(cursor=None), path="f", numbered=True))[:3000]
+    assert [(int(each["row"]["n"]), each["line"]) for each in rows] == [
+        (n, 3 + 3 * n) for n in range(3000)
+    ]
+    assert {each["file"] for each in rows} == {os.path.realpath("f")}

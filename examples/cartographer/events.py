@@ -51,6 +51,7 @@ class Event:
     """
 
     file: str
+    line: int | None
     row: int
     given: dict[str, str] | None = None
     """The row's text, until it has been parsed into the fields below."""
@@ -130,7 +131,7 @@ def parse(event: Event) -> Literal["valid", "invalid"]:
         try:
             _fill(event, row)
         except _Invalid as error:
-            event.reject = Reject(event.file, None, event.row, str(error))
+            event.reject = Reject(event.file, event.line, event.row, str(error))
     return "invalid" if event.reject else "valid"
 
 

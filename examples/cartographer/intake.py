@@ -39,7 +39,7 @@ def feed(survey: Survey, ctx: Context, *, format: str) -> Iterator[Event]:
         path = (survey.feeds / name).resolve()
         reading = SimpleNamespace(cursor=place)
         try:
-            for value in READERS[format](survey, reading, path=path):
+            for value in READERS[format](survey, reading, path=path, numbered=True):
                 if reading.cursor is not place:
                     place = reading.cursor
                     ctx.cursor = (index, row, place)
@@ -55,9 +55,10 @@ def feed(survey: Survey, ctx: Context, *, format: str) -> Iterator[Event]:
 def _event(name: str, row: int, value: Any, path: Path) -> Event:
     if isinstance(value, Exception):  # how a reader reports a row that it cannot read
         line, cause = _discreet(value, path)
-        return Event(name, row, reject=Reject(name, line, row, cause))
+        return Event(name, line, row, reject=Reject(name, line, row, cause))
+    line, value = value["line"], value["row"]
     if not isinstance(value, dict):
-        return Event(name, row, reject=Reject(name, None, row, "it has no named fields."))
+        return Event(name, line, row, reject=Reject(name, line, row, "it has no named fields."))
     # Other fields, such as a street address, stop here and never reach the journal.
     given: dict[str, str] = {}
     for key, each in value.items():
@@ -65,8 +66,8 @@ def _event(name: str, row: int, value: Any, path: Path) -> Event:
         if known and each is not None and (text := str(each).strip()):
             if isinstance(each, list | dict) or given.setdefault(known, text) != text:
                 reason = f"{known} has more than one value."
-                return Event(name, row, reject=Reject(name, None, row, reason))
-    return Event(name, row, given)
+                return Event(name, line, row, reject=Reject(name, line, row, reason))
+    return Event(name, line, row, given)
 
 
 def _discreet(error: Exception, path: Path) -> tuple[int | None, str]:

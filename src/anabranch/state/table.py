@@ -101,11 +101,8 @@ class Table:
         changed: dict[str, Wire] = {}
         for at, name in enumerate([_WHOLE] if names is None else names):
             values, former = column_of(at, name), old.get(name)
-            if (
-                former
-                and former.kept is not None
-                and (values is None or all(map(is_, values, former.kept)))
-            ):
+            kept = former and former.kept
+            if former and (values is None or (kept is not None and all(map(is_, values, kept)))):
                 table._columns[name] = former
                 continue
             assert values is not None
@@ -137,7 +134,8 @@ class Table:
             return None
 
         def column_of(at: int, name: str) -> list[Any] | None:
-            if name not in writes.names and self._columns[name].kept is not None:
+            is_frozen = name in self._columns and self._columns[name].kept is not None
+            if name not in (writes.names if is_frozen else reach.attributes | reach.keys):
                 return None
             return list(map((attrgetter if shape else itemgetter)(name), rows))
 

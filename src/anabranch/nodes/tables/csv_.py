@@ -67,7 +67,7 @@ class _Table:
     def parse(self, piece: str, last: bool) -> tuple[list[Any], int]:
         """All at once if all is well, which is far quicker."""
         with suppress(csv.Error, _Misfit):
-            if is_decoded(piece):
+            if is_decoded(piece) and not self._text.numbered:
                 return self._records(list(self._split(piece))), len(piece)
         return self._one_by_one(split_lines(piece), last)
 
@@ -89,7 +89,7 @@ class _Table:
                 count = reader.line_num
                 if not is_decoded("".join(row)):
                     raise _Misfit(self._text.undecoded)
-                rows += self._records([row])
+                rows += [self._text.good(each, at) for each in self._records([row])]
             except csv.Error as error:
                 if "end of data" in str(error) and (at or not last):
                     break

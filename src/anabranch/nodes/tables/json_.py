@@ -41,7 +41,7 @@ def json_lines(text: Text, place: Any) -> Chunks:
         rows = []
         for at, line in enumerate(split_lines(piece)):
             try:
-                rows.append(_decode(line))
+                rows.append(text.good(_decode(line), at) if text.numbered else _decode(line))
             except (ValueError, ArithmeticError, RecursionError):
                 # Files that were joined end to end keep their marks.
                 if line := line.lstrip("\ufeff").strip():
@@ -57,7 +57,7 @@ def json_lines(text: Text, place: Any) -> Chunks:
 
 def _again(text: Text, line: str, at: int) -> Any:
     try:
-        return _decode(line)
+        return text.good(_decode(line), at)
     except (ValueError, ArithmeticError, RecursionError) as error:
         cause = f"it is not JSON: {str(error).removeprefix('JSON is malformed: ')}."
         return text.bad(cause if is_decoded(line) else text.undecoded, line, at)
@@ -161,7 +161,7 @@ class JsonList:
                 self._doubts.append("it holds half of a surrogate pair.")
         if self._doubts:
             return text.bad(self._doubts[-1], written, lines_in(text.held[:start]))
-        return value
+        return text.good(value, lines_in(text.held[:start])) if text.numbered else value
 
     def _value(self) -> Any:
         self._next()

@@ -21,6 +21,7 @@ from anabranch.runtime.parameters import Expression
 
 Files = Annotated[Expression[str | Path], "A path, a glob or an fsspec URL. It may be gzip."]
 Encoding = Annotated[str, "The encoding of a file that has no byte-order mark."]
+Numbered = Annotated[bool, "Give each row as {file, line, row}, with the line that it starts on."]
 At = Annotated[str, "The dotted keys that lead to the list of rows."]
 
 
@@ -52,9 +53,12 @@ def _digest(digest: str, *texts: str) -> str:
     return digest
 
 
-def _as_text(read: Callable[[Text, Any], Chunks], encoding: str) -> Callable[[File, Any], Chunks]:
+def _as_text(
+    read: Callable[[Text, Any], Chunks], encoding: str, numbered: bool
+) -> Callable[[File, Any], Chunks]:
     def chunks(file: File, place: Any) -> Chunks:
         with text_of(file, encoding) as text:
+            text.numbered = numbered
             yield from read(text, place)
 
     return chunks
@@ -83,12 +87,13 @@ def read_csv(
     header: Annotated[int | None, "The header's line, or 0 for none."] = None,
     columns: Annotated[list[str] | None, "Names in the place of the header's."] = None,
     escaped: Annotated[bool, "Take off the apostrophes that write_csv puts on."] = False,
+    numbered: Numbered = False,
     encoding: Encoding = "utf-8",
     within: Within = None,
 ) -> Iterator[Any]:
     """A dict for each row of CSV."""
     read = Csv(delimiter, header, columns, types or {}, nulls or (), point, escaped)
-    yield from _rows(ctx, files_at(path, within), _as_text(read, encoding))
+    yield from _rows(ctx, files_at(path, within), _as_text(read, encoding, numbered))
 
 
 @source(check=check_path)
@@ -97,11 +102,12 @@ def read_jsonl(
     ctx: Context[Any],
     *,
     path: Files,
+    numbered: Numbered = False,
     encoding: Encoding = "utf-8",
     within: Within = None,
 ) -> Iterator[Any]:
     """The value on each line of JSON Lines."""
-    yield from _rows(ctx, files_at(path, within), _as_text(json_lines, encoding))
+    yield from _rows(ctx, files_at(path, within), _as_text(json_lines, encoding, numbered))
 
 
 @source(check=check_path)
@@ -111,11 +117,12 @@ def read_json(
     *,
     path: Files,
     at: At = "",
+    numbered: Numbered = False,
     encoding: Encoding = "utf-8",
     within: Within = None,
 ) -> Iterator[Any]:
     """Each element of a JSON list."""
-    read = _as_text(lambda text, place: JsonList(text).chunks(at, place), encoding)
+    read = _as_text(lambda text, place: JsonList(text).chunks(at, place), encoding, numbered)
     yield from _rows(ctx, files_at(path, within), read)
 
 
@@ -126,13 +133,14 @@ def read_yaml(
     *,
     path: Files,
     at: At = "",
+    numbered: Numbered = False,
     encoding: Encoding = "utf-8",
     within: Within = None,
 ) -> Iterator[Any]:
     """Each element of a YAML list, or each document that is a mapping."""
     from anabranch.nodes.tables.yaml_ import YamlRows
 
-    read = _as_text(lambda text, _: YamlRows(text).chunks(at), encoding)
+    read = _as_text(lambda text, _: YamlRows(text).chunks(at), encoding, numbered)
     yield from _rows(ctx, files_at(path, within), read)
 
 

@@ -77,6 +77,9 @@ def text_of(file: File, encoding: str) -> Iterator["Text"]:
 class Text:
     """`held` has been read and not yet dropped. It starts on `line`."""
 
+    numbered = False
+    """Whether a row is given with its file and line."""
+
     def __init__(self, name: str, stamp: str, stream: io.TextIOWrapper) -> None:
         self.name, self._stamp, self._stream = name, stamp, stream
         self.held, self.line, self.ended = "", 1, False
@@ -160,6 +163,9 @@ class Text:
     def undecoded(self) -> str:
         name = self._stream.encoding.removesuffix("-sig")
         return f"it is not {name} text. Give the file's 'encoding', such as cp1252."
+
+    def good(self, row: Any, below: int) -> Any:
+        return {"file": self.name, "line": self.line + below, "row": row} if self.numbered else row
 
     def bad(self, cause: str, row: str | None, below: int = 0) -> BadRow:
         """`below` counts lines from the start of what is held."""

@@ -93,9 +93,9 @@ class YamlRows:
             yield from self._inside(event, keys)
         elif isinstance(event, yaml.SequenceStartEvent):
             while not isinstance(event := self._next(), _ENDS):
-                yield self._row(event)
+                yield self._placed(event)
         elif isinstance(event, yaml.MappingStartEvent):
-            yield self._row(event)
+            yield self._placed(event)
         else:
             cause = "this is neither a list nor a mapping."
             raise self._text.fault(cause, self._below(event.start_mark))
@@ -112,6 +112,10 @@ class YamlRows:
         if keys[0] not in seen:
             cause = f"there is no key {keys[0]!r}. {suggest(keys[0], seen)}"
             raise self._text.fault(cause, self._below(start.start_mark))
+
+    def _placed(self, event: Any) -> Any:
+        row = self._row(event)
+        return row if type(row) is BadRow else self._text.good(row, self._below(event.start_mark))
 
     def _row(self, event: Any) -> Any:
         outside = self._depth - isinstance(event, yaml.CollectionStartEvent)
