@@ -3,13 +3,14 @@
 import asyncio
 from typing import Literal
 
+import pytest
 from streaming import Job, numbers, rows
 from support import Box, say
 from test_batches import spy
 from test_graphs import Wiring
 from test_undo import World
 
-from anabranch import Batch, Context, End, Flow, Retry, Scatter, Split, Try, Wait, node
+from anabranch import Batch, Context, End, Flow, Loop, Retry, Scatter, Split, Try, Wait, node
 
 
 def leaves(when):
@@ -172,3 +173,32 @@ async def test_a_batch_that_has_other_members_in_the_next_try_has_another_key(en
     scatter = Scatter(trickle, send, batch=Batch(3, idle=1))
     await engine.run(Flow("f", Job, Try([scatter, check], retry=Retry(2, backoff=0))), Job())
     assert keys[0,] != keys[0, 1]
+
+
+@pytest.mark.parametrize("wrap", [list, Try], ids=["together", "in a try"])
+@pytest.mark.parametrize("raises", [True, False])
+async def test_a_retry_in_a_batch_is_told_of_the_node_that_failed(durable, wrap, raises):
+    @node(batch=True, retry=Retry(2, backoff=0))
+    def flaky(members: list[dict], ctx: Context):
+        if raises and ctx.tries == 1:
+            raise OSError
+        return [OSError() if ctx.tries == 1 else None] * len(members)
+
+    scatter = Scatter(rows, wrap([spy("a", []), flaky]), batch=2)
+    run = await durable.run(Flow("f", Job, scatter), Job(2))
+    retries = [each for each in await durable.events(run.id) if each.kind == "retry"]
+    assert {each.address[-1].placement for each in retries} == {"flaky"}
+
+
+async def test_a_batch_node_in_a_loop_is_told_the_pass_of_its_members(engine):
+    calls = []
+
+    @node(batch=True)
+    def grow(members: list[dict], ctx: Context):
+        calls.append((ctx.loop.index, len(members)))
+        for each in members:
+            each["n"] += 1
+
+    body = Loop(grow, until=lambda row: row["n"] >= 3)
+    await engine.run(Flow("f", Job, Scatter(rows, body, batch=3)), Job(3))
+    assert calls == [(0, 3), (1, 2), (2, 1)]

@@ -72,7 +72,7 @@ class Context(Generic[Deps]):
     @property
     def tries(self) -> int:
         """The number of this try, from 1, under the innermost `Retry`."""
-        for strand in self._strand.ancestry():
+        for strand in (self._strand.deputy or self._strand).ancestry():
             step = getattr(strand, "step", None)  # the strand of a scatter's function has none
             if getattr(step.placement if step else strand.holder(), "retry", None):
                 return int((strand.noted_for_attempt("retry") or [0])[0]) + 1
@@ -117,7 +117,7 @@ class Context(Generic[Deps]):
     def loop(self) -> Pass | None:
         """The pass of the innermost loop."""
         current = None
-        for strand in list(self._strand.ancestry())[::-1]:
+        for strand in list((self._strand.deputy or self._strand).ancestry())[::-1]:
             if strand.parent and isinstance(strand.holder(), Loop):
                 assert isinstance(strand.frame.part, int)
                 current = Pass(strand.frame.part, strand.parent.notes.get("passes"), current)

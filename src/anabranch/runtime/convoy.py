@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from anabranch.model.address import Address
 from anabranch.model.errors import FailedEnd, ProcessKilled, Refusal, UndeclaredPort, ValueRefused
 from anabranch.model.graph import DONE, FAILED, Placement, Single, Terminal
+from anabranch.model.retry import Retry
 from anabranch.runtime import entries, records, single
 from anabranch.runtime.batches import Members
 from anabranch.runtime.calls import back_off, call, schedule_retry
@@ -269,7 +270,7 @@ class Convoy:
                 failure, group = raised, group.anew()
             finally:
                 strand.draft = None
-            if not (retries and schedule_retry(strand, settings.retry, failure)):
+            if not (retries and _retries(strand, step, settings.retry, failure)):
                 break
         strand.check()
         self._clear_retries()
@@ -436,7 +437,7 @@ class Convoy:
         handled = step is not None and FAILED in step.routes
         if step is None or not (handled or (retry and retry.tries > 1 and failure.deserves(retry))):
             self._fail(one.places[0], failure)
-        elif not schedule_retry(member := self._drop_out(step, one), retry, failure):
+        elif not _retries(member := self._drop_out(step, one), step, retry, failure):
             with suppress(Failure):  # it is being stopped
                 recover(member, failure)
 
@@ -490,6 +491,12 @@ class Convoy:
 
         await meeting.hold(sorted(self._apart), go)
         self._apart.clear()
+
+
+def _retries(strand: Strand, step: Step[Any] | None, retry: Retry | None, failure: Failure) -> bool:
+    if step is not None and retry is not None:  # or its events would name the node before
+        strand.log(records.START, step.id, 0, None)
+    return schedule_retry(strand, retry, failure)
 
 
 def _items(table: Table, places: Sequence[int]) -> list[Any]:

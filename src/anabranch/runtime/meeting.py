@@ -34,7 +34,8 @@ class _Guest(NamedTuple):
 class Meeting:
     def __init__(self, batch: Strand) -> None:
         self._batch, self._bell = batch, Bell()
-        self._waiting: dict[Step[Single], list[_Guest]] = {}
+        self._waiting: dict[tuple[Step[Single], Any], list[_Guest]] = {}
+        """By node, and by what its context says, if it can ask."""
         self._awaited: dict[int, set[asyncio.Future[Outcome]]] = {}
         self._busy: set[int] = set()
         self._alive = 0
@@ -58,8 +59,8 @@ class Meeting:
                 self._alive += 1
                 run.host.spawn(self._escort(go, index))
             elif self._waiting:
-                step = next(iter(self._waiting))
-                guests = sorted(self._waiting.pop(step), key=lambda each: each.member)
+                step, _ = party = next(iter(self._waiting))
+                guests = sorted(self._waiting.pop(party), key=lambda each: each.member)
                 guests = [each for each in guests if not each.outcome.done()]
                 answered += zip(guests, await self._call(step, guests), strict=True)
             else:
@@ -77,7 +78,9 @@ class Meeting:
 
     async def join(self, index: int, strand: Strand, step: Step[Single]) -> Outcome:
         guest = _Guest(index, strand, strand.state.snapshot(), strand.run.host.loop.create_future())
-        self._waiting.setdefault(step, []).append(guest)
+        context = Context(strand)
+        told = step.code.takes_context and (context.tries, context.loop)
+        self._waiting.setdefault((step, told), []).append(guest)
         self._awaited.setdefault(index, set()).add(guest.outcome)
         self._busy.discard(index)
         self._bell.ring()
@@ -94,6 +97,7 @@ class Meeting:
             return [None] * len(guests)
         keys = " ".join(Context(each.strand).key for each in guests)
         batch.step, batch.visits[step.id] = step, 1 + zlib.crc32(keys.encode())
+        batch.deputy = guests[0].strand
         try:
             if step.placement.rate is not None:
                 await take_turn(batch, step.placement.rate)
@@ -101,7 +105,7 @@ class Meeting:
         except (Failure, Stopped):
             return [None] * len(guests)
         finally:
-            draft, batch.draft = batch.draft, None
+            draft, batch.draft, batch.deputy = batch.draft, None, None
         ports = [DONE] * len(guests) if ports is None else ports
         # Each member commits by itself, so none could take all of them to the key-value store.
         if (draft and draft.seal()) or not is_sound(ports, given, states):

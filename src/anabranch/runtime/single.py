@@ -69,6 +69,7 @@ async def attempt(strand: Strand, step: Step[Single]) -> Step[Any]:
 
 def _as_member(strand: Strand, step: Step[Single], port: Any, state: Any) -> Step[Any]:
     """Finish the step with what a call for a whole batch has made of a copy of the state."""
+    strand.log(records.START, step.id, strand.visits.get(step.id, 0), None)
     if isinstance(port, Exception):
         raise strand.fail(port)
     to = _route(step, port)

@@ -78,6 +78,8 @@ class Strand:
     view: Any = None
     meeting: "tuple[Meeting, int] | None" = None
     """If it is a member of a batch, where it finds the others, and its index."""
+    deputy: "Strand | None" = None
+    """While a batch calls a node for such members, one whose try and pass they all share."""
     draft: "Draft | None" = None
     """What the call that has just returned did to the key-value store."""
 
