@@ -283,7 +283,8 @@ class Fold:
 
     async def gather(self) -> tuple[str, list[Change]]:
         """Put the fold into the state. Returns the port, and the changes."""
-        if self._sinks or self._saved:
+        # A batch's members have no records of their own to count them by.
+        if self._sinks or self._saved or self._own.step.placement.batch:
             await self.save()
         for each in self._sinks:
             await self._write(each, methodcaller("finish"))
