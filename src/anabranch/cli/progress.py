@@ -3,10 +3,10 @@
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, Literal
 
-from anabranch.model.address import Address
+from anabranch.model.address import Address, Frame
 from anabranch.model.graph import FAILED
 from anabranch.model.lifecycle import ENDS
 from anabranch.runtime.convoy import BATCH
@@ -30,6 +30,10 @@ class Row:
         self.children: dict[str, Row] = {}
         self.visits: Counter[Stage] = Counter()
         self.is_split = False
+        self.is_compacted = False
+        """Whether some of its events are gone. The counts under it are then too low."""
+        self.strays: set[str] = set()
+        """The children that only items from the middle of a compacted stretch have shown."""
         self.units = ""
         """What it counts, "items" or "passes", once that is known."""
         self.total: int | None = None
@@ -53,11 +57,19 @@ class Row:
             self.children[name] = Row(name, self)
         return self.children[name]
 
+    def keep_order(self, name: str, *, is_stray: bool) -> None:
+        """Rows stand in the order that an item takes, which only one seen from its start shows."""
+        if is_stray and name not in self.children:
+            self.strays.add(name)
+        elif not is_stray and name in self.strays:
+            self.strays.remove(name)
+            self.children[name] = self.children.pop(name)
+
 
 class _Visit:
     """Kept only while it may change, so that memory follows what is open."""
 
-    __slots__ = ("finished", "parts", "rejected", "row", "since", "stage", "total")
+    __slots__ = ("finished", "parts", "rejected", "row", "since", "stage", "total", "unseen")
 
     def __init__(self, row: Row) -> None:
         self.row = row
@@ -65,6 +77,8 @@ class _Visit:
         self.parts: dict[Any, dict[tuple[str, int], _Visit]] = {}
         self.total = self.finished = self.rejected = 0
         self.since = 0.0
+        self.unseen: Container[Any] = ()
+        """The items whose first steps were compacted."""
 
     def move(self, stage: Stage, time: float) -> None:
         row, before, self.stage = self.row, self.stage, stage
@@ -81,6 +95,10 @@ class _Visit:
         self.rejected += rejected
         self.row.finished += finished
         self.row.rejected += rejected
+
+    def reach(self, finished: int, rejected: int) -> None:
+        """At least so many have ended."""
+        self.count(max(finished - self.finished, 0), max(rejected - self.rejected, 0))
 
     def forget(self) -> None:
         found = [self]
@@ -114,31 +132,45 @@ class Progress:
         elif kind == "undo":
             self._undo(address, data["error"])
         elif kind == "compacted":
-            self._forget_items()
+            self._skip(data["open"], data["scatters"])
         elif address and kind not in ("emit", "next"):
             self._apply(kind, address, data)
 
-    def _forget_items(self) -> None:
-        """The ends of those that were under way are among the events that are gone."""
-        found = self._top.inside()
-        for visit in found:
-            if visit.row.units == "items":
-                for each in visit.inside():
-                    each.forget()
-                visit.parts.clear()
-            found += visit.inside()
+    def _skip(self, open: list[Address], scatters: list[dict[str, Any]]) -> None:
+        """Whatever was under way, and is so no longer, has ended among the events that are gone."""
+        frames = ((each[:depth], *frame[:2]) for each in open for depth, frame in enumerate(each))
+        live, found = set(frames), [(self._top, Address())]
+        for holder, address in found:
+            for part, visits in list(holder.parts.items()):
+                above = Address((*address[:-1], address[-1]._replace(part=part)) if address else ())
+                for key, visit in list(visits.items()):
+                    if (above, *key) in live:
+                        found.append((visit, Address((*above, Frame(*key)))))
+                    elif visit.stage in OPEN or type(part) is int:
+                        visits.pop(key).forget()
+                        visit.row.is_compacted |= type(part) is not int
+                if not visits:
+                    del holder.parts[part]
+        for scatter in scatters:
+            visit, depth = self._reach(scatter["address"])[1], len(scatter["address"])
+            visit.move("running", self._time)
+            visit.row.units, visit.row.is_compacted = "items", True
+            visit.unseen = {each[depth - 1].part for each in open if each[depth - 1 :]}
+            visit.reach(scatter["items"], scatter["failed"])
 
     def cut_off(self) -> None:
         """Nothing is running: the run has ended, or its process has."""
         self._stop(self._top.inside(), waits_too=self.status in ENDS)
 
     def _apply(self, kind: str, address: Address, data: dict[str, Any]) -> None:
+        for depth in (len(address) - 1, len(address)):
+            if depth and _is_batch(address[depth - 1].part):
+                scatter = self._reach(address[:depth])[1]
+                if not scatter.row.is_split:  # a branch may have any name
+                    self._apply_to_batch(kind, scatter, address[depth:], data)
+                    return
         holder, visit = self._reach(address)
         row, time = visit.row, self._time
-        if kind == "batch" and address[-1].part is None:
-            row.visits["done"] += sum(data["ports"].values())
-            holder.parts.pop(address[-2].part)
-            return
         if kind == "committed":
             self._commit(holder, visit, address, data["port"])
             return
@@ -153,9 +185,7 @@ class Progress:
                 row.samples[f"item {data['index']}"] = _describe(data["error"])
         elif kind == "folded":
             row.units = "items"
-            visit.count(
-                max(data["items"] - visit.finished, 0), max(data["failed"] - visit.rejected, 0)
-            )
+            visit.reach(data["items"], data["failed"])
         elif kind == "pass":
             row.units = "passes"
             visit.count(data["index"] - visit.finished)
@@ -168,6 +198,19 @@ class Progress:
             if address[-1].part is None:  # otherwise one item tries again, and the scatter goes on
                 self._stop(visit.inside())
                 visit.move("failed" if kind == "failed" else "retrying", time)
+
+    def _apply_to_batch(
+        self, kind: str, scatter: _Visit, step: tuple[Frame, ...], data: dict[str, Any]
+    ) -> None:
+        """A batch has no visits: a call that fails is halved, and tells nothing of its members."""
+        scatter.move("running", self._time)
+        scatter.row.units = "items"
+        if kind == "retry":
+            scatter.row.retries += 1
+        elif kind == "batch" and not step:
+            scatter.count(sum(data["ports"].values()))
+        elif kind == "batch":
+            scatter.row.child(step[0].placement).visits["done"] += sum(data["ports"].values())
 
     def _commit(self, holder: _Visit, visit: _Visit, address: Address, port: str) -> None:
         row, part = visit.row, address[-2].part if address[1:] else None
@@ -205,7 +248,7 @@ class Progress:
             row.is_split = True
             row.child(branch)
 
-    def _reach(self, address: Address) -> tuple[_Visit, _Visit]:
+    def _reach(self, address: Iterable[Frame]) -> tuple[_Visit, _Visit]:
         """The visit at an address, after the one around it. All around it are running."""
         holder = visit = self._top
         part = None
@@ -218,6 +261,8 @@ class Progress:
                 if part in ("catch", "finally") and not row.is_split:
                     self._stop(holder.inside())
             if (placement, number) not in visits:
+                if row.is_compacted:
+                    row.keep_order(placement, is_stray=part in holder.unseen)
                 visits[placement, number] = _Visit(_inside(row, part).child(placement))
             visit, part = visits[placement, number], inner
         return holder, visit
@@ -242,10 +287,14 @@ class Progress:
 
 def _inside(row: Row, part: Any) -> Row:
     """The row that holds the steps of one part of a placement."""
-    if isinstance(part, str) and (row.is_split or not (part == "body" or part.startswith(BATCH))):
+    if isinstance(part, str) and (row.is_split or not (part == "body" or _is_batch(part))):
         for name in [part] if part in row.children else _nesting(part):
             row = row.child(name)
     return row
+
+
+def _is_batch(part: Any) -> bool:
+    return type(part) is str and part.startswith(BATCH)
 
 
 def _nesting(part: str) -> list[str]:

@@ -82,7 +82,7 @@ def _entries(
         rows = list(group)
         parts += rows if visible else [(f"… {len(rows):,} more", "dim")]
     parts += [(clip(f"{item}: {error}", 160), "red") for item, error in row.samples.items()]
-    if row.rejected > len(row.samples):
+    if row.rejected > len(row.samples) > 0:
         parts.append((f"… {row.rejected - len(row.samples):,} more failed", "red"))
     for part in parts:
         guide, under = ("└ ", "  ") if part is parts[-1] else ("├ ", "│ ")
@@ -99,13 +99,17 @@ def _details(row: Row, now: float) -> Iterator[Span]:
         filled = min(_BAR, _BAR * row.finished // row.total)
         yield "━" * filled + "─" * (_BAR - filled), "cyan" if busy else "dim"
         yield f"{row.finished:,}/{row.total:,}", ""
-    elif row.units:
+    elif row.units and count:
         yield f"{row.finished:,} {'pass' if row.finished == 1 else row.units}", ""
     if row.rejected:
         yield f"{row.rejected:,} failed", "red"
     if count > 1:
-        yield ", ".join(f"{number:,} {stage}" for stage, number in reversed(visits.items())), ""
-        if count > busy:
+        counts = (
+            f"{number:,}{'+' * (stage not in OPEN and _is_partial(row))} {stage}"
+            for stage, number in reversed(visits.items())
+        )
+        yield ", ".join(counts), ""
+        if count > busy and row.seconds:  # the members of a batch have no times
             yield f"{duration(row.seconds / (count - busy))} each", "dim"
     elif count:
         yield duration(row.seconds + (now - row.since) * busy), "dim"
@@ -114,6 +118,8 @@ def _details(row: Row, now: float) -> Iterator[Span]:
         if stage := next((each for each in ("waiting", "stopped") if each in visits), None):
             left = stage == "waiting" and row.until is not None and row.until - now
             yield f"{stage}, {duration(left)} left" if left and left > 0 else stage, "yellow"
+    if row.is_compacted and (row.children or not count):
+        yield "history compacted", "dim"
     if row.undone:
         yield f"{row.undone:,} undone" if count > 1 else "undone", "yellow"
     if row.standing:
@@ -124,6 +130,10 @@ def _details(row: Row, now: float) -> Iterator[Span]:
     # A failure passes through every container on its way out. Say it where it began.
     if row.error and ("retrying" in visits or "failed" in visits) and not _passed_on(row):
         yield clip(row.error, 120), "red"
+
+
+def _is_partial(row: Row) -> bool:
+    return row.parent is not None and (row.parent.is_compacted or _is_partial(row.parent))
 
 
 def _passed_on(row: Row) -> bool:

@@ -1,7 +1,7 @@
 """A journal, read as a story of what happened."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -70,7 +70,12 @@ class Narrator:
         elif kind == records.GAP:
             count, self.seq = fields[0] - self.seq + 1, fields[0]
             self._plant(fields[1][-1])
-            return Event(self.seq, time, "compacted", Address(), {"records": count})
+            data = {
+                "records": count,
+                "open": [each.current for each in self._strands.values()],
+                "scatters": list(self._scatters(fields[1][-1])),
+            }
+            return Event(self.seq, time, "compacted", Address(), data)
         if (strand := self._strands.get(number)) is None:
             return None
         if kind in (records.START, records.STEP, records.FAIL):
@@ -100,6 +105,19 @@ class Narrator:
             if position is not None:
                 place, visit = self._strands[number], strand["visits"].get(position, 0)
                 place.current = Address((*place.address, Frame(position, visit)))
+
+    def _scatters(self, tree: Wire) -> Iterator[dict[str, Any]]:
+        """How far each that is under way has come, which the lost events would have told."""
+        for strand in tree:
+            notes = {key: note for key, note in strand["notes"] if type(key) is not list}
+            folded, failed, _ = notes.get("folded") or (0, 0, None)
+            ended = [note for key, note in notes.items() if type(key) is int and key >= folded]
+            if folded or ended:
+                yield {
+                    "address": self._strands[strand["number"]].current,
+                    "items": folded + len(ended),
+                    "failed": failed + sum(failure is not None for _, _, failure in ended),
+                }
 
     def _open(self, number: int, parent: Any, placement: str, visit: int, part: Any) -> None:
         above = self._strands.get(parent)
