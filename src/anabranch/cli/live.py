@@ -16,6 +16,8 @@ from anabranch.engine.run import Run
 from anabranch.model.lifecycle import ENDS
 
 _FRAME = 0.1
+_SKIM = 0.5
+"""The rest after a compacted stretch. What a stream logs meanwhile is compacted too, unread."""
 
 
 async def watch(session: Session, id: str, work: Awaitable[Run[Any]]) -> Run[Any]:
@@ -53,12 +55,14 @@ async def _read(
 ) -> None:
     """Events end at once for a run that has not been woken yet, so ask until there is a result."""
     while True:
-        over, rested = result.done(), time.time()
+        over, rested, rest = result.done(), time.time(), _FRAME / 2
         async for event in engine.events(id, after=progress.seq):
             progress.take(event)
-            if event.time > rested:  # caught up: a read after every commit would slow the run
-                await asyncio.wait([result], timeout=_FRAME / 2)
-                rested = time.time()
+            if event.kind == "compacted":
+                rest = _SKIM
+            elif event.time > rested:  # caught up: a read after every commit would slow the run
+                await asyncio.wait([result], timeout=rest)
+                rested, rest = time.time(), _FRAME / 2
         if over:
             return
         await asyncio.wait([result], timeout=_FRAME)
