@@ -172,6 +172,8 @@ WRONG = [
     ("over: xs\nrate: {per: 1s}", 4, "`count` is missing"),
     ("over: xs\nconcurrency: {most: 3}", 4, "`target` is missing"),
     ("over: xs\nconcurrency: {target: 1s, least: 4, most: 3}", 4, "least"),
+    ("over: xs\ninto:\n  write_csv:\n    path: a\n    bom: no", 7, "does not fit"),
+    ("over: xs\ninto:\n  append:\n    path: a\n    feild: b", 7, "Did you mean 'field'?"),
     ("over: xs\ninto: []", 4, "or a list of strategies"),
     ("over: xs\ninto:\n  - append: a\n  - b", 6, "or a list of strategies"),
     ("over: xs\non_error: continue\nerrors: [{apend: a}]", 5, "Did you mean 'append'?"),
@@ -204,6 +206,30 @@ def test_the_schema_refuses_a_wrong_stream(options):
     schema = json_schema(Names(APP).offered(pytest.fail))
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"steps": [{"scatter": "times"} | options]}, schema)
+
+
+async def test_files_stream_from_a_document_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("in.csv").write_text("a,b\n1,x\nbad,y\n")
+    text = """
+        steps:
+          - scatter: [{set: {c: "{{ state.a + 1 }}"}}]
+            source: {read_csv: {path: in.csv, types: {a: int}}}
+            batch: 10
+            into:
+              - write_csv: {path: out.csv, columns: [b, c], ports: done}
+              - write_jsonl: "{{ 'out' }}.jsonl"
+            on_error: continue
+            errors: {write_jsonl: {path: bad.jsonl, field: index}}
+    """
+    save(load(_write(tmp_path, text)), "saved.jsonld")
+    schema = json_schema(Names().offered(pytest.fail))
+    jsonschema.validate(json.loads(Path("saved.jsonld").read_text()), schema)
+    async with TestEngine() as engine:
+        await engine.run(load("saved.jsonld"), {})
+    assert Path("out.csv").read_text() == "b,c\nx,2\n"
+    assert json.loads(Path("out.jsonl").read_text()) == {"a": 1, "b": "x", "c": 2}
+    assert Path("bad.jsonl").read_text() == "1\n"
 
 
 def test_a_source_is_no_step(tmp_path):

@@ -16,11 +16,13 @@ from anabranch.formats.documents.grammar import BARE, KINDS, WIRED, options_of
 from anabranch.formats.documents.names import parameters_of, signature_of, takes_a_mapping
 from anabranch.formats.documents.options import Options, Spot
 from anabranch.formats.documents.tree import located, plain
-from anabranch.model.errors import Refusal, nearest, suggest
+from anabranch.model.errors import Refusal, ValueRefused, nearest, suggest
 from anabranch.model.graph import DONE, FAILED, MERGE_RULES
 from anabranch.model.pace import Batch
 from anabranch.runtime.code import Parameter
 from anabranch.runtime.strategy import Strategy
+from anabranch.state.codec import Codec
+from anabranch.state.conform import conform
 
 _SETTINGS = ("retry", "timeout", "executor", "rate", "once")
 _ITEMS = ("over", "source", "sources")
@@ -304,23 +306,34 @@ class StepReader:
         if not issubclass(cls, Strategy):
             self._report(spot, f"{name!r} is no gather strategy.")
             return None
-        declared = signature_of(cls).parameters
+        declared, hinted = signature_of(cls).parameters, parameters_of(cls)
         first = next(iter(declared), "")
         takes_mapping = first and "Mapping" in str(declared[first].annotation)
         if not isinstance(value, dict) or (
             takes_mapping and not isinstance(value.get(first), dict)
         ):
             value = {} if value is None else {first: value}
+        inner = spot.under(name)
         for key, each in value.items():
+            is_named = isinstance(inner.written, dict) and key in inner.written
+            at = inner.under(key) if is_named else inner
             if key not in declared:
-                self._report(spot, f"{name} has no argument {key!r}. {suggest(key, declared)}")
+                self._report(at, f"{name} has no argument {key!r}. {suggest(key, declared)}")
                 return None
             if isinstance(each, str) and "Callable" in str(declared[key].annotation):
-                value[key] = self.function(spot, each)
+                value[key] = self.function(at, each)
+            elif not has_expression(each):
+                try:
+                    conform(each, hinted[key].hint, Codec())
+                except ValueRefused as refusal:
+                    self._report(at, f"the value for {key!r} of {name} does not fit: {refusal}")
+                    return None
         try:
             return cls(**value)  # type: ignore[no-any-return]
         except Exception as error:
-            self._report(spot, f"{name} cannot be made from {value!r:.60}: {error}.")
+            self._report(
+                spot, f"{name} cannot be made from {value!r:.60}: {str(error).rstrip('.')}."
+            )
             return None
 
     def _embed(self, spot: Spot, names: list[str], given: dict[str, Any], routes: Any) -> Step[Any]:
