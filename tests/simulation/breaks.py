@@ -12,7 +12,7 @@ from typing import NamedTuple
 import anabranch
 
 SOURCE = Path(anabranch.__file__).parent
-SEEDS = 400
+SEEDS = 800
 
 
 class Break(NamedTuple):
@@ -122,6 +122,40 @@ BREAKS = [
     Break(
         "a hand-off starts no run", "runtime/embedded.py",
         "run.host.hand_off(run, id, flow, wire)", "pass",
+    ),
+    Break(
+        "stream: a replayed source skips nothing", "runtime/feed.py",
+        "        if not (wanted := self.position.since):\n", "        if not (wanted := 0):\n",
+    ),
+    Break(
+        "stream: a cursor is not stored", "runtime/feed.py",
+        "        self._marks.append((self._made, self._codec.encode(cursor)))\n", "",
+    ),
+    Break(
+        "stream: a source is pulled whatever the slots", "runtime/stream.py",
+        "feed.ask(share, ", "feed.ask(99, ",
+    ),
+    Break(
+        "stream: a resumed sink starts anew", "runtime/fold.py",
+        "read_only(strand.state.snapshot())\n", "read_only(strand.state.snapshot())\n"
+        "            position = None\n",
+    ),
+    Break(
+        "stream: a resume forgets that results were put away", "runtime/fold.py",
+        "            done.update(chain.from_iterable(range(*each) for each in spans))\n",
+        "            self._away = {}\n",
+    ),
+    Break(
+        "stream: a resume forgets where a batch's members stand", "runtime/convoy.py",
+        "self.strand.notes.pop(MOVES, ())", "()",
+    ),
+    Break(
+        "stream: a failed call leaves its changes to a batch", "runtime/convoy.py",
+        "failure, group = raised, group.anew()", "failure = raised",
+    ),
+    Break(
+        "stream: a batch mixes keys", "runtime/stream.py",
+        "self._batcher.add(indexes, items, keys)", "self._batcher.add(indexes, items, None)",
     ),
 ]  # fmt: skip
 

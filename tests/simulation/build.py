@@ -1,7 +1,7 @@
 """A scenario's flows as real ones, whose nodes do what the script says."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import anabranch as a
@@ -9,21 +9,11 @@ from anabranch.model import graph as g
 from anabranch.runtime.code import Definition
 from simulation import flows as f
 from simulation import script
+from simulation.build_streams import Streams, Tally
 
-RULES = {"n": "sum"} | dict.fromkeys(("item", "answer", "refund", "out", "errors"), "last")
-
-
-@dataclass
-class Tally:
-    items: list[int]
-    log: list[Any] = field(default_factory=list)
-    n: int = 0
-    item: int = 0
-    tag: str = ""
-    answer: int = 0
-    refund: int = 0
-    out: list[Any] = field(default_factory=list)
-    errors: list[Any] = field(default_factory=list)
+_LAST = ("item", "answer", "refund", "out", "errors", "roster")
+RULES = {"n": "sum"} | dict.fromkeys(_LAST, "last")
+_INPUTS = {"items": "items", "n": "n", "who": "who"}
 
 
 def chain(failure: a.Failure | None) -> list[tuple[str, str]]:
@@ -37,21 +27,25 @@ def chain(failure: a.Failure | None) -> list[tuple[str, str]]:
 class Builder:
     def __init__(self, scenario: f.Scenario) -> None:
         self.script = script.Script(scenario)
+        self.streams = Streams(scenario)
         self.sequel = scenario.sequel and self.flow(scenario.sequel)
         self.main = self.flow(scenario.flow, self.sequel)
 
-    def flow(self, flow: f.Flow, sequel: a.Flow | None = None) -> a.Flow:
+    def flow(self, flow: f.Flow, sequel: a.Flow | None = None, state: Any = Tally) -> a.Flow:
         if isinstance(flow.body[0], f.Wired):
             return self.wired(flow)
         pre, body, post = (self.body(each, sequel) for each in flow.bodies())
-        return a.Flow(flow.name, Tally, body, pre=pre, post=post)
+        return a.Flow(flow.name, state, body, pre=pre, post=post)
 
     def body(self, body: f.Body, sequel: a.Flow | None = None) -> list[Any]:
         built = []
         for step in body:
             real = self.step(step, lambda inner: self.body(inner, sequel), sequel)
-            if step.routes:
-                real = real.route({port: self.body(to, sequel) for port, to in step.routes.items()})
+            routes = {port: self.body(to, sequel) for port, to in step.routes.items()}
+            if isinstance(step, f.Scatter):
+                routes = self.streams.audited(step, routes)
+            if routes:
+                real = real.route(routes)
             built.append(real.undo(self.body(step.undo)) if step.undo else real)
         return built
 
@@ -61,7 +55,7 @@ class Builder:
             case f.Node():
                 return a.node(
                     self.node(step), name=name, retry=_retry(step.retry), timeout=step.timeout,
-                    once=step.once,
+                    once=step.once, batch=step.batch is not None,
                 )  # fmt: skip
             case f.Jump(kind="end"):
                 return a.End(name, failed=name == "bad", start=sequel if name == "early" else None)
@@ -93,7 +87,7 @@ class Builder:
                     fallback={"tag": name} if step.fallback else None, name=name,
                 )  # fmt: skip
             case f.Embed(mapped=True):
-                inputs, outputs = {"items": "items", "n": "n"}, {"answer": "n", "out": "log"}
+                inputs, outputs = _INPUTS, {"answer": "n", "out": "log"}
                 return self.flow(step.flow).embed(inputs=inputs, outputs=outputs, name=name)
             case f.Embed():
                 return self.flow(step.flow).embed(name=name)
@@ -102,19 +96,24 @@ class Builder:
         raise TypeError(step)
 
     def scatter(self, step: f.Scatter) -> a.Scatter:
+        options = self.streams.options(step)
         if isinstance(step.body, f.Node):
-            body, options = self.function(step.body), {"into": "out"}
+            body = self.function(step.body)
         else:
-            inputs = {"items": "items", "n": "n"}
-            body = self.flow(step.body)
-            options = {"into": a.Append("log", "n"), "item": "item", "inputs": inputs}
+            body = self.flow(step.body, state=dict[str, Any] if step.shape == "row" else Tally)
+            if not step.loose:
+                options |= {"item": "item", "inputs": _INPUTS}
+            elif step.shape == "number":
+                options |= {"item": "who", "inputs": {"items": "items"}}
         return a.Scatter(
-            "items", body, concurrency=step.concurrency, on_error=step.on_error,
-            errors="errors" if step.on_error == "continue" else None, retry=_retry(step.retry),
-            timeout=step.timeout, name=step.name, **options,
+            body=body, concurrency=step.concurrency, on_error=step.on_error, name=step.name,
+            retry=_retry(step.retry), timeout=step.timeout, deadline=step.deadline, **options,
         )  # fmt: skip
 
     def node(self, node: f.Node) -> Any:
+        if node.member:
+            return self.streams.node(node)
+
         def see(state: Tally, ctx: a.Context) -> Any:
             return script.sight(vars(state), ctx.error.type if node.error and ctx.error else None)
 
@@ -136,6 +135,9 @@ class Builder:
         return function
 
     def function(self, node: f.Node) -> Any:
+        if node.member:
+            return self.streams.function(node)
+
         async def bare(item):
             return self.script.act(node, (item, None), 0).token
 

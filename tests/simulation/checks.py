@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from simulation import flows as f
+from simulation import stream_checks
 from simulation.loop import EPOCH
 from simulation.process import RUN, Result, ending
 from simulation.reference import NEVER, Expected
@@ -21,6 +22,7 @@ def judge(scenario: f.Scenario, result: Result, expected: Expected, until: float
     yield from cleanups(scenario, result)
     yield from undos(scenario, result)
     yield from gathers(scenario, result)
+    yield from stream_checks.judge(scenario, result)
     endings = [*result.world.endings, *[ending(result.run)] * (result.run.status == "parked")]
     yield from calls(result.world, expected, until)
     yield from differences("attempt", _before(endings, until), _before(expected.endings, until))
@@ -116,7 +118,7 @@ def cleanups(scenario: f.Scenario, result: Result) -> Iterator[str]:
     """Once an attempt is over, each `finally_` has run once for each entry, and `post` once."""
     if result.run.status == "parked":
         return
-    keys = Counter(name for name, _ in {(job.name, job.key) for job in result.world.jobs})
+    keys = _keys(result)
     entries = Counter(e.address[-1].placement for e in result.events if e.kind == "started")
     for step in scenario.steps():
         if isinstance(step, f.Try) and step.finally_:
@@ -138,7 +140,7 @@ def gathers(scenario: f.Scenario, result: Result) -> Iterator[str]:
 
 def undos(scenario: f.Scenario, result: Result) -> Iterator[str]:
     """No step is undone more often than it committed, and in a run that fell, none less often."""
-    keys = Counter(name for name, _ in {(job.name, job.key) for job in result.world.jobs})
+    keys = _keys(result)
     commits, flow = _commits(result), scenario.flow
     fell = result.run.status in ("failed", "cancelled", "timed_out") and not flow.post
     for step in scenario.steps():
@@ -154,11 +156,11 @@ def counts(scenario: f.Scenario, result: Result, expected: int | None) -> Iterat
     commits, total = _commits(result), 0
     for step in scenario.steps():
         node = step.body if isinstance(step, f.Scatter) else step
-        total += commits[step.name] if getattr(node, "counts", None) else 0
+        total += commits[step.name] if getattr(node, "counts", None) and not node.member else 0
     if not any(getattr(step, "counts", None) and step.once for step in scenario.steps()):
         expected = total if expected is None else expected
-    if expected is not None and result.counted != expected:
-        yield f"entries: {expected} commits were counted as {result.counted}"
+    if expected is not None and (counted := result.counts.get("commits", 0)) != expected:
+        yield f"entries: {expected} commits were counted as {counted}"
 
 
 def sequels(scenario: f.Scenario, result: Result) -> Iterator[str]:
@@ -166,6 +168,12 @@ def sequels(scenario: f.Scenario, result: Result) -> Iterator[str]:
     started = [(run.id, run.status) for run in result.sequels]
     if started != [(result.run.next, "completed")] * due:
         yield f"hand-off: the run ended at {result.run.outcome!r}, and started {started}"
+
+
+def _keys(result: Result) -> Counter[str]:
+    """By name, how many keys a node was called with."""
+    calls = [*result.world.jobs, *(each for each in result.world.parts if each.kind == "call")]
+    return Counter(name for name, _ in {(each.name, each.key) for each in calls})
 
 
 def _commits(result: Result) -> Counter[str]:

@@ -14,6 +14,7 @@ from simulation import checks
 from simulation import flows as f
 from simulation.build import Builder
 from simulation.generate import Generator
+from simulation.generate_streams import Streams
 from simulation.loop import Violation, controlled
 from simulation.process import Process, Remains, ending
 from simulation.reference import NEVER, Expected, predict
@@ -26,13 +27,17 @@ class Found(AssertionError):
 
 
 def scenario_of(seed: int) -> f.Scenario:
-    """The first variant that is neither trivial nor long."""
+    """The first variant that is neither trivial nor long. An odd seed's has a stream."""
     most = 24 if seed % 5 == 0 else 12  # a scenario's cost grows with the square of its length
     for variant in itertools.count():
-        scenario = Generator(seed, variant).scenario()
+        scenario = (Streams if seed % 2 else Generator)(seed, variant).scenario()
         with suppress(TooLong):
-            if len(list(scenario.steps())) <= 40 and 4 <= len(predict(scenario).calls) <= most:
-                return scenario
+            if len(list(scenario.steps())) <= 40:
+                expected = predict(scenario)
+                streams = any("source" in each or "batch" in each for each in expected.features)
+                is_enough = streams if seed % 2 else len(expected.calls) >= 4
+                if is_enough and len(expected.calls) + expected.parts // 4 <= most:
+                    return scenario
     raise AssertionError
 
 
@@ -40,7 +45,7 @@ def explore(scenario: f.Scenario, *, share: float = 1.0) -> Counter[str]:
     """Counts what was covered. With a `share`, only so many of the crashes are tried."""
     memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with (
-        controlled(snapshots=scenario.snapshots),
+        controlled(snapshots=scenario.snapshots, eager=scenario.eager),
         tempfile.TemporaryDirectory(dir=memory) as folder,
     ):
         exploration = Exploration(scenario, Path(folder) / "runs.db", share)
@@ -70,6 +75,7 @@ class Exploration:
             whole.live()
             self.judge(whole, self.expected, NEVER)
             commits = whole.commits.copy()
+            self.counts.update(f"runs with {each}" for each in whole.feats())
         if not self.scenario.needs_journal:
             self.story = ["with no journal"]
             self.without_journal()
@@ -179,6 +185,8 @@ class Exploration:
         scenario, world = self.scenario, World(self.scenario)
         process = Process(scenario, self.built, world, 0.0, None, random.Random(self.seed))
         run = process.run_unjournalled()
+        for complaint in world.complaints:
+            raise Violation(complaint)
         expected, until = self.expected, self.expected.sure_until
         first = expected.endings[0]
         if first.time < until:

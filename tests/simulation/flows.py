@@ -40,6 +40,12 @@ class Node(Step):
     once: bool = False
     counts: str | None = None
     """How it counts its commits in the key-value store: "add" or "set"."""
+    member: bool = False
+    """It is inside a loose scatter. What it does depends on what it sees, and not on when."""
+    batch: str | None = None
+    """How it reports a bad member, if it takes a batch: it "raises" or "returns" the error."""
+    brisk: bool = False
+    """It takes no time."""
 
 
 @dataclass(eq=False)
@@ -51,11 +57,13 @@ class Jump(Step):
 @dataclass(eq=False)
 class Sleep(Step):
     seconds: float
+    member: bool = False
 
 
 @dataclass(eq=False)
 class Wait(Step):
     timeout: float | None
+    member: bool = False
 
 
 @dataclass(eq=False)
@@ -152,6 +160,29 @@ class Embed(Step):
         return self.flow.bodies()
 
 
+@dataclass(frozen=True)
+class Source:
+    style: str
+    cursor: str | None
+    """It "leads" or "names" the next item, or follows "each" item or "some"."""
+    count: int = 0
+    """In a loose scatter. Any other's source gives the state's items."""
+    bad: tuple[int, ...] = ()
+    """The places at which it reports a bad item. If that fails the scatter, it is mended."""
+    raises: int | None = None
+    """The place at which it raises, in the first attempt."""
+    slow: bool = False
+
+
+@dataclass(frozen=True)
+class Batch:
+    size: int
+    key: str | None = None
+    """How it is written: as a "function", or as "text"."""
+    idle: float | None = None
+    held: int | None = None
+
+
 @dataclass(eq=False)
 class Scatter(Step):
     body: Flow | Node
@@ -160,6 +191,20 @@ class Scatter(Step):
     on_error: str = "fail"
     retry: Retry | None = None
     timeout: float | None = None
+    deadline: float | None = None
+    sources: tuple[Source, ...] = ()
+    batch: Batch | None = None
+    gather: str = "plain"
+    """Or "reduce" or "map", which come to the same."""
+    sinks: bool = False
+    jams: str | None = None
+    """The method of its sink that raises in the first attempt, once it holds two results."""
+    loose: bool = False
+    """Nothing is promised of when its items run, or with which others."""
+    brisk: bool = False
+    """It is loose, but all of it happens in one instant."""
+    shape: str = "number"
+    """What a loose scatter's items are. A "state" and a flat "row" are their body's state."""
 
     def bodies(self):
         return self.body.bodies() if isinstance(self.body, Flow) else [[self.body]]
@@ -179,12 +224,19 @@ class Scenario:
     """The flow that the end called "early" hands off to."""
     snapshots: int | None = None
     """The records between two snapshots. By default, more than any scenario writes."""
+    eager: int | None = None
+    """The results between two commits of a fold. With it, journals are compacted early too."""
 
     @property
     def needs_journal(self) -> bool:
         nodes = [step for step in self.steps() if isinstance(step, Node)]
         waits = any(isinstance(step, Wait) for step in self.steps())
         return bool(waits or self.sequel or any(node.once or node.counts for node in nodes))
+
+    @property
+    def streams(self) -> bool:
+        scatters = [step for step in self.steps() if isinstance(step, Scatter)]
+        return bool(self.eager) or any(each.sources or each.batch for each in scatters)
 
     def flows(self) -> list[Flow]:
         inside = (getattr(step, "flow", getattr(step, "body", None)) for step in self.steps())
@@ -199,6 +251,10 @@ def walk(bodies: list[Body]) -> Iterator[Step]:
         for step in body:
             yield step
             yield from walk([*step.bodies(), *step.routes.values(), step.undo])
+
+
+def is_member(step: Step) -> bool:
+    return getattr(step, "member", False)
 
 
 def may_park(bodies: list[Body]) -> bool:

@@ -18,10 +18,15 @@ class Place:
     shielded: bool = False
     undoable: bool = True
     undoing: bool = False
+    loose: f.Scatter | None = None
+    """The innermost loose scatter around it."""
 
     @property
     def cleanup(self) -> "Place":
-        return Place(min(self.depth, 1), shielded=True, undoable=False, undoing=self.undoing)
+        return Place(
+            min(self.depth, 1), shielded=True, undoable=False, undoing=self.undoing,
+            loose=self.loose,
+        )  # fmt: skip
 
 
 _ENDS = (("end", "early"), ("end", "bad"))

@@ -10,12 +10,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 from unittest import mock
 
-from anabranch.runtime import snapshot
+from anabranch.runtime import compaction, feed, fold, snapshot
 from anabranch.runtime.threads import Threads
 from anabranch.stores.writer import Writer
+from simulation.lockstep import Grants, Lockstep
 
 EPOCH = 2.0**20
 MOST_TURNS = 20_000
@@ -83,6 +85,7 @@ class Loop(asyncio.AbstractEventLoop):
         self.ready: deque[Call] = deque()
         self.errors: list[dict[str, Any]] = []
         self.turns = 0
+        self.threads: list[Lockstep] = []
         self.lag = chance.choice([0, 0, 2, 6])
         """The most turns that a timer, a thread or a node is late by."""
         self._ticks, self._tick = 0.0, chance.choice([0.0, 0.0, 0.002, 0.02])
@@ -154,9 +157,9 @@ class Loop(asyncio.AbstractEventLoop):
 
 
 @contextmanager
-def controlled(*, snapshots: int | None) -> Iterator[None]:
-    """The simulator's three hooks: commits, threads, and the clocks that measure real effort."""
-    commit = Writer._commit
+def controlled(*, snapshots: int | None, eager: int | None) -> Iterator[None]:
+    """The simulator's hooks: commits, threads, thresholds, and the clocks of real effort."""
+    commit, begin = Writer._commit, fold.Fold.__init__
 
     def watched(writer: Writer, jobs: Any) -> Any:
         return asyncio.get_running_loop().on_commit(writer, lambda: commit(writer, jobs))
@@ -164,6 +167,9 @@ def controlled(*, snapshots: int | None) -> Iterator[None]:
     def on_thread(threads: Threads, function: Callable[..., Any], *args: Any) -> Any:
         loop = asyncio.get_running_loop()
         future = loop.create_future()
+        if isinstance(getattr(function, "__self__", None), feed.Feed):
+            loop.threads.append(Lockstep(loop, partial(function, *args)))
+            return future
         try:
             outcome = function(*args), None
         except Exception as error:
@@ -171,12 +177,25 @@ def controlled(*, snapshots: int | None) -> Iterator[None]:
         loop.call_late(lambda: future.done() or future.set_result(outcome))
         return future
 
+    def narrow(self: fold.Fold, strand: Any, step: Any, item: Any, width: int) -> None:
+        """Its thresholds grow with the width, which is more than most scenarios have items."""
+        begin(self, strand, step, item, min(width, eager - 1))
+
+    def post(threads: Threads, *call: Any) -> None:
+        threads._loop.call_soon(*call)
+
     def ticks() -> float:
         return asyncio.get_running_loop().ticks()
 
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(Writer, "_commit", watched))
         stack.enter_context(mock.patch.object(Threads, "run", on_thread))
+        stack.enter_context(mock.patch.object(Threads, "post", post))
+        stack.enter_context(mock.patch.object(feed, "SimpleQueue", Grants))
+        if eager:
+            stack.enter_context(mock.patch.object(fold, "EVERY", eager))
+            stack.enter_context(mock.patch.object(fold.Fold, "__init__", narrow))
+            stack.enter_context(mock.patch.object(compaction, "RECORDS", 4 * eager))
         if snapshots:
             stack.enter_context(mock.patch.multiple(snapshot, EVERY=snapshots, WORTH=0))
         for module in [each for name, each in sys.modules.items() if name.startswith("anabranch.")]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from anabranch import Engine, Run, UsageError
 from anabranch.model.lifecycle import ENDS
+from anabranch.runtime.events import Narrator
 from anabranch.stores.writer import Writer
 from simulation import flows as f
 from simulation import script
@@ -39,8 +40,11 @@ class Result(NamedTuple):
     world: World
     run: Run[Any]
     events: list[Any]
+    """All that the journal has ever held."""
+    told: list[Any]
+    """The events that the engine can still tell."""
     sequels: list[Run[Any]]
-    counted: int
+    counts: dict[str, int]
 
 
 class Process:
@@ -62,6 +66,7 @@ class Process:
         self._engines = AsyncExitStack()
         self._steps = {step.name: step for step in scenario.steps() if type(step) is not f.Jump}
         self._asks = f.may_park(scenario.flow.bodies())
+        self._streams = scenario.streams
         self._seen, self._asked = -1, self.clock.time
         self._wakes: list[float] = []
 
@@ -151,6 +156,8 @@ class Process:
             if (when := self.clock.next()) is None or when > HORIZON:
                 raise Violation("stuck: the run does not end")
             self.clock.time = when
+        for thread in self.loop.threads:
+            thread.end()
         return task.result()
 
     def result(self) -> Result:
@@ -160,10 +167,23 @@ class Process:
                 raise Violation("lost: the run was started, and is not in the store")
             runs = [await engine.get(RUN), *runs[:-1]]
             counts = await engine.get_kv("counts")
-            events = await engine.events(RUN)
-            return Result(self.world, runs[0], events, runs[1:], counts.get("commits", 0))
+            events = told = await engine.events(RUN)
+            if self._streams:
+                tell = Narrator(self.built.main.codec.decode).tell
+                events = list(filter(None, map(tell, self.world.records)))
+            return Result(self.world, runs[0], events, told, runs[1:], counts)
 
         return self._complete(read())
+
+    def feats(self) -> set[str]:
+        """What the engine has done that it does only in long scatters."""
+        result = self.result()
+        kinds = {event.kind for event in result.told}
+        early = any(
+            str(field).startswith("early ") for each in self.world.records for field in each[3:4]
+        )
+        feats = {"a compacted journal": "compacted" in kinds, "results put away": early}
+        return {name for name, happened in feats.items() if happened}
 
     def close(self) -> None:
         self.remains, self.frozen = None, lambda: False
@@ -173,6 +193,8 @@ class Process:
             task.cancel()
         self._complete(self._engines.aclose())
         self.loop.settle()
+        for thread in self.loop.threads:
+            thread.end()
 
     # Dying
 
@@ -183,6 +205,8 @@ class Process:
         self.commits.append(self.loop.turns)
         self._note("before")
         changes, errors = db.total_changes, commit()
+        if self._streams and db.total_changes != changes and self.engine.store.run(RUN):
+            world.records += self.engine.store.records(RUN, len(world.records))
         if cancels := [plan for plan in self._tasks if plan[0] == "cancel" and world.plans[plan]]:
             query = "SELECT attempt FROM runs WHERE cancelled AND id = ? AND status IN (?, ?)"
             for (attempt,) in db.execute(query, (RUN, "running", "parked")).fetchall():

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from simulation import flows as f
-from simulation import junctions, scattering, script
+from simulation import junctions, members, scattering, script
 from simulation.calling import Call, Calling
 from simulation.strands import Cell, Exit, Strand
 from simulation.timeline import Fault, Line, Stop, Timeline, TooLong
@@ -34,6 +34,8 @@ class Expected:
     endings: list[Ending] = field(default_factory=list)
     counted: int = 0
     """What the key-value store comes to hold."""
+    parts: int = 0
+    """About how many calls the members of loose scatters make."""
     features: set[str] = field(default_factory=set)
     sure_until: float = NEVER
     doubt: str | None = None
@@ -190,7 +192,8 @@ class Reference:
                 return await self.calling.node(strand, step)
             case f.Sleep():
                 self.saw("sleep")
-                until = strand.memo.setdefault("until", self.time.now + step.seconds)
+                seconds = 0.0 if step.member else step.seconds
+                until = strand.memo.setdefault("until", self.time.now + seconds)
                 await self.time.pause(strand.line, until)
                 return "done"
             case f.Wait():
@@ -201,6 +204,8 @@ class Reference:
                 return await self.try_(strand, step)
             case f.Embed():
                 return await self.embed(strand, step)
+            case f.Scatter(loose=True):
+                return await members.scatter(self, strand, step)
             case f.Scatter():
                 return await scattering.scatter(self, strand, step)
             case f.Split():
@@ -226,7 +231,7 @@ class Reference:
     async def wait(self, strand: Strand, wait: f.Wait) -> str:
         time = self.time
         delay, value = self.script.answer(wait, strand.state["n"], time.now)
-        answered = time.possible(time.now + (delay or NEVER))
+        answered = time.possible(time.now + (0.0 if wait.member else delay or NEVER))
         deadline = time.now + (wait.timeout or NEVER)
         if answered == deadline < NEVER:
             time.unsure("a tie")
@@ -341,7 +346,7 @@ class Reference:
     async def embed(self, strand: Strand, step: f.Embed) -> str:
         self.saw("mapped flow" if step.mapped else "embedded flow")
         state = strand.state
-        start = script.fresh(state["items"], n=state["n"]) if step.mapped else state
+        start = script.inner(state) if step.mapped else state
         child = strand.child("flow", step.flow.body, start)
         child.is_isolated = step.mapped
         end = await self.flow(child, step.flow, self.below(strand.line))

@@ -8,9 +8,11 @@ Times are multiples of `TICK`, which floats add exactly.
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from simulation.flows import Node, Scenario, Wait
+from simulation.flows import Node, Scatter, Scenario, Wait
 
 TICK = 2.0**-12
+CROWD = list(range(1, 8))
+"""The list of a loose scatter that has no source."""
 State = dict[str, Any]
 
 
@@ -26,13 +28,18 @@ class Act(NamedTuple):
 
 def fresh(items: list[int], **values: Any) -> State:
     empty = {"log": [], "n": 0, "item": 0, "tag": "", "answer": 0, "out": [], "errors": []}
-    return {**empty, "refund": 0, "items": items, **values}
+    return {**empty, "refund": 0, "who": 0, "items": items, **values}
+
+
+def inner(state: State, **values: Any) -> State:
+    """What an item, or a flow with mapped inputs, starts with."""
+    return fresh(state["items"], n=state["n"], who=state["who"], **values)
 
 
 def sight(state: State, error: str | None = None) -> tuple[Any, ...]:
     """A state in a form that can be compared. The wording of the engine's errors is left out."""
     errors = tuple((each["index"], each["failure"]["type"]) for each in state["errors"])
-    scalars = (state[name] for name in ("n", "item", "tag", "answer", "refund"))
+    scalars = (state[name] for name in ("n", "item", "tag", "answer", "refund", "who"))
     return (tuple(state["log"]), *scalars, tuple(state["out"]), errors, error)
 
 
@@ -43,6 +50,21 @@ def change(node: Node, act: Act, state: State) -> None:
             state["log"] = [*state["log"], act.token]
         else:
             state[name] = act.token if name == "tag" else state[name] + act.amount
+
+
+def supplies(scatter: Scatter, items: list[int], who: int) -> list[list[int]]:
+    """What each source gives, or the list holds. A loose scatter's items tell all members apart."""
+    if not scatter.loose:
+        return [items]
+    return [
+        [100 * who + 10 * number + place for place in range(source.count)]
+        for number, source in enumerate(scatter.sources, 1)
+    ] or [CROWD]
+
+
+def kind(who: int) -> int:
+    """The key by which members are batched."""
+    return who % 3
 
 
 def is_skipped(state: State) -> bool:
@@ -76,10 +98,29 @@ class Script:
             seconds, outcome = node.timeout, "hang"
         return Act(f"{node.name}.{dice[4:8].hex()}", seconds, outcome, 1 + int.from_bytes(dice[8:]))
 
+    def part(self, node: Node, seen: object, *, mended: bool) -> Act:
+        """A member's try. Half of what fails is `mended` after the first attempt."""
+        dice = self._dice(node.name, seen)
+        seconds = self._seconds(dice) if node.style == "async" and not node.brisk else 0.0
+        outcome = node.ports[dice[2] % len(node.ports)]
+        if node.error == "raises" or (dice[3] < 128 * node.fails and not (mended and dice[4] % 2)):
+            outcome = "raise"
+        if node.timeout is not None:
+            seconds, outcome = (node.timeout, "hang") if dice[5] < 32 else (0.0, outcome)
+        return Act(f"{node.name}.{dice[4:8].hex()}", seconds, outcome, 1 + int.from_bytes(dice[8:]))
+
+    def stumbles(self, node: Node, seen: object) -> bool:
+        """Whether a member fails the first time that it comes here, which a retry makes good."""
+        return node.retry is not None and self._dice("stumble", node.name, seen)[0] < 80
+
+    def lull(self, item: int) -> float:
+        """How long a slow source takes over an item."""
+        return self._seconds(self._dice("lull", item))
+
     def answer(self, wait: Wait, ask: int, now: float) -> tuple[float | None, int]:
         """How long a person takes over a wait that opens now, if they answer it, and with what."""
-        dice = self._dice(wait.name, ask, now)
-        silent = dice[2] < (8 if wait.timeout is None else 80)
+        dice = self._dice(wait.name, ask, None if wait.member else now)
+        silent = not wait.member and dice[2] < (8 if wait.timeout is None else 80)
         return None if silent else 2 * self._seconds(dice) or 1.0, 1 + dice[3]
 
     def decision(self, node: Node, now: float) -> tuple[float, str]:

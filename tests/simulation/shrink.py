@@ -43,7 +43,7 @@ def _cuts(scenario: f.Scenario) -> Iterator[Callable[[], object]]:
     needed = [body for step in steps if isinstance(step, f.Wired) for body in step.bodies()]
     for body in bodies:
         for at, step in enumerate(body):
-            inside = [] if isinstance(step, f.Wired) else step.bodies()
+            inside = [] if isinstance(step, f.Wired) or getattr(step, "loose", 0) else step.bodies()
             for rest in (
                 [],
                 *(each for each in inside if each and not isinstance(each[0], f.Wired)),
@@ -55,7 +55,7 @@ def _cuts(scenario: f.Scenario) -> Iterator[Callable[[], object]]:
         for field in dataclasses.fields(each):
             plain = field.default
             if plain is not dataclasses.MISSING and getattr(each, field.name) != plain:
-                if field.name not in ("ports", "shielded"):
+                if field.name not in ("ports", "shielded", "member", "loose", "brisk", "shape"):
                     yield lambda each=each, name=field.name, plain=plain: setattr(each, name, plain)
         for name in ("routes", "needs", "branches"):
             for key in (parts := getattr(each, name, {})):

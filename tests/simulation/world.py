@@ -50,6 +50,13 @@ class World:
         self.spent: dict[str, bool] = {}
         """The keys of `once` nodes that may have had their effect, with no "again" since."""
         self.crashes = self.version = 0
+        self.records: list[Any] = []
+        """The run's whole journal, also what has since been compacted."""
+        self.parts: list[Any] = []
+        """What members, sources and sinks have done, in order."""
+        self.stumbled: dict[Any, bool] = {}
+        self.shelves: dict[Any, Any] = {}
+        """What each sink holds."""
         self._queues = any(
             step.concurrency < len(scenario.items) and f.may_park(step.bodies())
             for step in scenario.steps()
@@ -80,8 +87,7 @@ class World:
 
     def _begin(self, node: f.Node, seen: Any, ctx: Context, now: float) -> int:
         self.version += 1
-        if self.cancelled and not node.shielded and self.is_barred(ctx, now):
-            self.complaints.append(f"{node.name} started after a cancellation was stored")
+        self.admit(node, ctx, now)
         if node.once and self.spent.get(ctx.key):
             self.complaints.append(f"repeated: {node.name} has once=True, and nobody said again")
         self.spent[ctx.key] = True
@@ -100,10 +106,14 @@ class World:
         self.jobs[at] = job._replace(left=None)
         return at
 
-    def is_barred(self, ctx: Context, now: float) -> bool:
+    def admit(self, node: f.Node, ctx: Context, now: float) -> None:
+        if self.cancelled and not node.shielded and self._is_barred(node, ctx, now):
+            self.complaints.append(f"{node.name} started after a cancellation was stored")
+
+    def _is_barred(self, node: f.Node, ctx: Context, now: float) -> bool:
         attempt, since = self.cancelled
         # A scatter's function can start with no commit before it, and so with no look at the inbox.
-        late = now > since or (now == since and ctx.address[-1].part is None)
+        late = now > since or (now == since and ctx.address[-1].part is None and not node.member)
         return attempt == self.attempt and ctx.run_id == "run" and late
 
     def _leave(self, node: f.Node, at: int, now: float, *, ended: bool) -> None:
