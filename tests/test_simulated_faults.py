@@ -202,3 +202,14 @@ async def test_a_batch_node_in_a_loop_is_told_the_pass_of_its_members(engine):
     body = Loop(grow, until=lambda row: row["n"] >= 3)
     await engine.run(Flow("f", Job, Scatter(rows, body, batch=3)), Job(3))
     assert calls == [(0, 3), (1, 2), (2, 1)]
+
+
+async def test_a_batch_whose_members_all_failed_beside_a_key_value_write_goes_on(durable):
+    @node(batch=True)
+    def count(members: list[dict], ctx: Context) -> list[Literal["yes", "no"]]:
+        ctx.kv("counts").add("calls", 1)
+        return [OSError()] * len(members)
+
+    body = [count.route({"yes": [], "no": [], "failed": Wait("go")})]
+    run = await durable.run(Flow("f", Job, Scatter(rows, body, batch=2)), Job(1))
+    assert (await durable.signal(run.id, "go")).status == "completed"

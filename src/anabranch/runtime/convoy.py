@@ -524,9 +524,7 @@ def _ports(outcome: Any, kept: Sequence[int]) -> str | list[str]:
         return DONE
     ports = outcome if len(kept) == len(outcome) else [outcome[at] for at in kept]
     names = {port: DONE if port is None else str.__str__(port) for port in set(ports)}
-    return (
-        next(iter(names.values()), DONE) if len(names) < 2 else list(map(names.__getitem__, ports))
-    )
+    return next(iter(names.values())) if len(names) == 1 else list(map(names.__getitem__, ports))
 
 
 def _compact(numbers: Sequence[int]) -> list[list[int]]:
