@@ -2,15 +2,18 @@
 
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from stored.flows import FLOWS, VALUES, World
 
 from anabranch import Engine
+from anabranch.runtime import records
 from anabranch.stores.schema import FORMAT
 
 FOLDER = Path(__file__).parent / "stored"
+STORES = sorted(FOLDER.glob("*.db"))
 LATER = 1_800_000_000 + 3601
 
 # By run: its answer, the calls that are left to make, its last status, and its whole log.
@@ -30,9 +33,16 @@ EXPECTED = {
     "long": ("yes", [], "completed", ["book"]),
     "migrated": ("yes", [], "completed", []),
 }
+# By run: what its journal holds, and the calls that are left to make.
+STREAMS = {
+    "stream": ("sources", ["from 32", 35, 36, 37, 38, 39]),
+    "batch": ("members", ["from 32", "restore -20"]),
+    "put away": ("early", [0]),
+    "compacted": ("compacted", ["from 32", 37, 38, 39, "wrote 40"]),
+}
 
 
-@pytest.fixture(params=sorted(FOLDER.glob("*.db")), ids=lambda path: path.stem)
+@pytest.fixture(params=STORES, ids=lambda path: path.stem)
 async def opened(request, store, clock):
     shutil.copy(request.param, store)
     clock.advance(LATER - clock.now())
@@ -55,6 +65,18 @@ async def test_a_stored_run_goes_on_where_it_was_with_the_keys_it_had(opened, id
     assert world.keys.get(id) == keys.get(id)
     assert repr(run.state.values) == repr(None if id == "migrated" else VALUES)
     assert (await engine.events(id))[-1].data["status"] == status
+
+
+@pytest.mark.parametrize("id", STREAMS)
+@pytest.mark.parametrize("opened", STORES[1:], ids=lambda path: path.stem, indirect=True)
+async def test_a_stored_stream_goes_on_where_it_was(opened, id):
+    (engine, world, keys), (held, calls) = opened, STREAMS[id]
+    notes = [each[3] for each in engine.store.records(id) if each[0] == records.NOTE]
+    kinds = [event.kind for event in await engine.events(id)]
+    assert any(name.startswith(held) for name in (*notes, *kinds))
+    run = await engine.resume(id)
+    assert (run.state.out, world.keys[id]) == (list(range(40)), keys[id])
+    assert Counter(world.calls) == Counter(calls)
 
 
 async def test_all_else_in_it_can_be_read(opened):

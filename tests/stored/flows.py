@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 from anabranch import (
+    Append,
     Blob,
     Context,
     End,
@@ -17,10 +18,12 @@ from anabranch import (
     Retry,
     Scatter,
     Secret,
+    Sink,
     Sleep,
     Split,
     Try,
     Wait,
+    Writer,
     node,
 )
 
@@ -97,6 +100,63 @@ async def remember(job: Job, ctx: Context):
     ctx.kv("memory")["values"] = VALUES
 
 
+def counting(job: Job, ctx: Context):
+    """Its cursor is behind, so that some items are replayed and checked."""
+    ctx.deps.calls.append(f"from {ctx.cursor}")
+    for n in range(ctx.cursor or 0, 40):
+        yield {"n": n, "text": f"row {n}"}
+        if n % 8 == 7:
+            ctx.cursor = n + 1
+
+
+def holding(n):
+    async def hold(row: dict, ctx: Context):
+        ctx.deps.calls.append(row["n"])
+        if row["n"] == n:
+            await ctx.deps.stall(ctx)
+
+    return node(hold)
+
+
+@node(batch=True)
+async def negate(rows: list[dict], ctx: Context):
+    ctx.deps.calls.append(f"negate {rows[0]['n']}")
+    for row in rows:
+        row["n"] *= -1
+
+
+@node(batch=True)
+async def restore(rows: list[dict], ctx: Context):
+    ctx.deps.calls.append(f"restore {rows[0]['n']}")
+    if rows[0]["n"] == -20:
+        await ctx.deps.stall(ctx)
+    for row in rows:
+        row["n"] *= -1
+
+
+class Counter(Sink, Writer):
+    def open(self, state, ctx, position):
+        self.count, self.world = position or 0, ctx.deps
+        return self
+
+    def write(self, results):
+        self.count += len(results)
+
+    def save(self):
+        return self.count
+
+    def finish(self):
+        self.world.calls.append(f"wrote {self.count}")
+
+
+OUT = Append("out", "n")
+STREAMS = {
+    "stream": Scatter(counting, holding(35), into=OUT, concurrency=1),
+    "batch": Scatter(counting, [negate, restore], batch=20, into=OUT, concurrency=1),
+    "put away": Scatter(counting, holding(0), into=OUT, concurrency=2),
+    "compacted": Scatter(counting, holding(37), into=[OUT, Counter()], concurrency=1),
+}
+"""Since format 3."""
 ASK = Wait("ask", into="answer", key="answer")
 BOOK = say("book").undo(say("cancel"))
 STEPS = {
@@ -114,7 +174,7 @@ STEPS = {
     "long": [BOOK, Loop([count, Try(Flow("inner", Job, []))], over="items"), ASK],
     "handing off": End(start=Flow("next", Job, [say("a"), ASK], types=[Size])),
 }
-FLOWS = {name: Flow(name, Job, steps, types=[Size]) for name, steps in STEPS.items()}
+FLOWS = {name: Flow(name, Job, steps, types=[Size]) for name, steps in (STEPS | STREAMS).items()}
 FLOWS["migrated"] = Flow(
     "migrated", Job, [Wait("first"), ASK], migrations=[Migration("m", renamed={"old": "first"})]
 )

@@ -8,8 +8,10 @@ import tempfile
 import types
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 from anabranch import Engine
+from anabranch.runtime import compaction, fold, snapshot
 from anabranch.stores.schema import FORMAT
 
 HERE = Path(__file__).parent
@@ -41,10 +43,17 @@ async def write(store):
         store, flows=flows.FLOWS.values(), deps=world, clock=StoppedClock()
     ) as engine:
         await engine.signal("migrated", "first")
-        for name in flows.STEPS:
+        for name in (*flows.STEPS, "stream", "batch", "put away"):
             state = flows.Job(answer=name, values=flows.VALUES, **inputs.get(name, {}))
             await engine.start(flows.FLOWS[name], state, id=name)
         await asyncio.sleep(1)  # until each has gone as far as it can
+        with (
+            mock.patch.object(fold, "EVERY", 3),
+            mock.patch.object(compaction, "RECORDS", 10),
+            mock.patch.multiple(snapshot, EVERY=8, WORTH=0),
+        ):
+            await engine.start(flows.FLOWS["compacted"], flows.Job(), id="compacted")
+            await asyncio.sleep(1)
         await engine.fork("parked", after="a", new_id="fork")
         assert engine.store.snapshot("long")
     async with Engine(store, timers=False, clock=StoppedClock()) as engine:
