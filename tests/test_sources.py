@@ -407,3 +407,52 @@ async def test_a_deadline_that_cuts_a_source_off_fails_even_where_items_may():
     async with TestEngine() as engine:
         run = await engine.run(flow, Job(), check=False)
     assert run.error.message == "the deadline of 5 s passed before 'stuck' ended"
+
+
+@pytest.mark.parametrize("kind", ["sync", "async"])
+async def test_a_cursor_that_is_set_again_during_a_replay_moves_nothing(engine, kind):
+    """A paged source names its page before the page's items, and then waits for the server."""
+    tries, asked, answered = [], threading.Event(), threading.Event()
+
+    def page_at(ctx):
+        tries.append(ctx.cursor or 0)
+        ctx.cursor = ctx.cursor or 0
+        asked.set()
+
+    def items():
+        yield from range(3)
+        if len(tries) < 3:
+            raise OSError("the line dropped")
+        yield 3
+
+    def paged(job, ctx):
+        page_at(ctx)
+        assert answered.wait(30)
+        yield from items()
+
+    async def paged_async(job, ctx):
+        page_at(ctx)
+        await until(answered.is_set)
+        for each in items():
+            yield each
+
+    async def other(job):
+        """Its item has the scatter look at every source, while the first is waiting."""
+        await until(asked.is_set)
+        for n in range(len(tries)):
+            yield -1 - n
+        await until(lambda: answered.is_set() and len(tries) == 3)
+
+    async def note(n):
+        if n == -len(tries):
+            answered.set()
+        return n
+
+    over = {"paged": paged if kind == "sync" else paged_async, "other": other}
+    flow = Flow("f", Job, Scatter(over, note, into="out"))
+    for expected in ("OSError", "OSError", None):
+        asked.clear()
+        answered.clear()
+        run = await engine.run(flow, Job(), id="r", check=False)
+        assert (run.error and run.error.type) == expected
+    assert sorted(run.state.out) == [-3, -2, -1, 0, 1, 2, 3]

@@ -84,6 +84,8 @@ class Feed:
         self._before = self._taken = self._granted = 0
         """How many came before those in `_items`, were taken, and were asked for."""
         self._leads, self._marked = position.leads, -1
+        self._is_replaying = position.since > 0
+        """Meanwhile, a cursor that it sets stands before items that the journal already has."""
         self._grants: SimpleQueue[int] = SimpleQueue()
         self._more = asyncio.Event()
         self._storing: list[asyncio.Future[None]] = []
@@ -133,8 +135,9 @@ class Feed:
         cursor, since, digest, *_ = self.position
         # A cursor that leads may cover an item that has not come yet.
         leads, fresh = self._leads, items
-        while self._marks and self._marks[0][0] < self._taken + (not leads):
-            after, cursor = self._marks.popleft()
+        marks = deque[tuple[int, Wire]]() if self._is_replaying else self._marks
+        while marks and marks[0][0] < self._taken + (not leads):
+            after, cursor = marks.popleft()
             since, digest, fresh = 0, 0, items[after - first :]
         if self._run.journal is not None:
             digest = digest_of(self._codec, fresh, digest)
@@ -192,7 +195,8 @@ class Feed:
     def _is_covered(self) -> bool:
         """Whether the first item of a resumed source is a new one, though none was skipped."""
         moved = self._marks and not same(self._marks[-1][1], self.position.cursor)
-        return self.position.leads and bool(moved)
+        self._is_replaying = not (self.position.leads and moved)
+        return not self._is_replaying
 
     def _replayed(self, count: int, digest: int) -> None:
         self._marks.clear()
@@ -205,6 +209,7 @@ class Feed:
                 f"that were read from {start} before. Put back what it reads, or start a new run. "
                 "To go on without a replay, a source sets ctx.cursor after what that covers."
             )
+        self._is_replaying = False
 
     def _pull(self, state: Any) -> None:
         """On one thread for the source's whole life, as a database cursor may need."""
