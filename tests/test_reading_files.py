@@ -1,5 +1,6 @@
 """The built-in sources, on clean files and on files as people save them."""
 
+import copy
 import csv
 import datetime as dt
 import gzip
@@ -401,6 +402,29 @@ def test_bad_rows_of_json_spare_the_rest():
     assert parsed("json", '[1,\n{"a":1,"a":2},\n[NaN], 2]') == [
         1, "line 2: an object in it has the same key twice.", "line 3: NaN is not a JSON value.", 2,
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "twice", ['{"a":1,"a":1}', '[{"b":{"a" :1,"\\u0061":2}}]', '{"a":1,"a":"\\u003a"}']
+)
+def test_a_key_that_is_twice_on_a_line_makes_a_bad_row(twice):
+    assert parsed("jsonl", f'{{"a":"1:2"}}\n{twice}\n') == [
+        {"a": "1:2"}, "line 2: an object in it has the same key twice.",
+    ]  # fmt: skip
+    assert parsed("jsonl", '{"a":{"a":"\\u003A"}}') == [{"a": {"a": ":"}}]
+
+
+def test_a_fault_has_its_file_line_and_cause():
+    Path("f").write_text("n\n1\nx\n")
+    file, bad = str(Path("f").resolve()), read("csv", "f", types={"n": "int"})[1]
+    for each in (bad, copy.copy(bad)):
+        assert (each.file, each.line, each.item) == (file, 3, "x")
+        assert each.cause == "'n' is not a whole number, such as -1200."
+    for form, line, cause in [("json", 1, "expected a list"), ("parquet", None, "cannot be read")]:
+        with pytest.raises(BadFile) as raised:
+            read(form, "f")
+        assert (raised.value.file, raised.value.line) == (file, line)
+        assert raised.value.cause.startswith(cause)
 
 
 @pytest.mark.parametrize("form", ["json", "yaml"])

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from anabranch import Context, Refusal, Source, source
-from anabranch.nodes import read_csv, read_json, read_jsonl, read_yaml
+from anabranch.nodes import BadFile, BadRow, read_csv, read_json, read_jsonl, read_yaml
 
 from .events import FIELDS, Event, Reject
 from .survey import Survey
@@ -44,17 +44,17 @@ def feed(survey: Survey, ctx: Context, *, format: str) -> Iterator[Event]:
                     place = reading.cursor
                     ctx.cursor = (index, row, place)
                 row += 1
-                yield _event(name, row, value, path)
-        except Refusal as error:
+                yield _event(name, row, value)
+        except BadFile as error:
             # The rest of the file is out of reach, and totals without it would mislead.
-            line, cause = _discreet(error, path)
+            line, cause = error.line, _discreet(error)
             raise Refusal(f"{name}{f', line {line}' if line else ''}: {cause}") from None
         row, place = 0, None
 
 
-def _event(name: str, row: int, value: Any, path: Path) -> Event:
-    if isinstance(value, Exception):  # how a reader reports a row that it cannot read
-        line, cause = _discreet(value, path)
+def _event(name: str, row: int, value: Any) -> Event:
+    if isinstance(value, BadRow):
+        line, cause = value.line, _discreet(value)
         return Event(name, line, row, reject=Reject(name, line, row, cause))
     line, value = value["line"], value["row"]
     if not isinstance(value, dict):
@@ -70,9 +70,6 @@ def _event(name: str, row: int, value: Any, path: Path) -> Event:
     return Event(name, line, row, given)
 
 
-def _discreet(error: Exception, path: Path) -> tuple[int | None, str]:
-    """A reader's line and cause, up to the first place where that may quote the file."""
-    found = re.match(r"(?:, line (\d+):)? ?([^'\"&]*)(.?)", str(error).removeprefix(str(path)))
-    assert found is not None
-    line, cause, cut = found.groups()
-    return int(line) if line else None, cause + "[withheld]" * bool(cut)
+def _discreet(error: BadRow | BadFile) -> str:
+    """A reader's cause, up to the first place where that may quote the file."""
+    return re.sub(r"['\"&].*", "[withheld]", error.cause, flags=re.DOTALL)

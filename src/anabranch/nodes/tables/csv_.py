@@ -40,7 +40,7 @@ class Csv:
         for name in self.types:
             if name not in header.names:
                 advice = suggest(name, header.names)
-                raise BadFile(f"{text.name} has no column {name!r}, which 'types' has. {advice}")
+                raise BadFile(text.name, f"has no column {name!r}, which 'types' has. {advice}")
         yield from text.chunks(_Table(self, header, text).parse)
 
 

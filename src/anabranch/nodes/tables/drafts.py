@@ -89,6 +89,7 @@ def mark_at(stream: BinaryIO, size: int) -> list[int]:
 
 def _lost(path: Path, how: str) -> BadFile:
     return BadFile(
-        f"{path}, which held the rows that this run had written, {how}. "
-        "Put it back, resume from the same working directory, or start a new run."
+        path,
+        f"{how}, and it held the rows that this run had written. "
+        "Put it back, resume from the same working directory, or start a new run.",
     )

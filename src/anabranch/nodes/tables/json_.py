@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -21,6 +22,8 @@ from anabranch.nodes.tables.text import (
 )
 
 _SPACE = re.compile(r"[ \t\r\n]*")
+_TWICE = "an object in it has the same key twice."
+_UNREADABLE = (ValueError, ArithmeticError, RecursionError)
 
 
 def real(written: str) -> float | Decimal:
@@ -38,15 +41,14 @@ _decode = msgspec.json.Decoder(float_hook=real).decode
 
 def json_lines(text: Text, place: Any) -> Chunks:
     def parse(piece: str, last: bool) -> tuple[list[Any], int]:
-        rows = []
-        for at, line in enumerate(split_lines(piece)):
-            try:
-                rows.append(text.good(_decode(line), at) if text.numbered else _decode(line))
-            except (ValueError, ArithmeticError, RecursionError):
-                # Files that were joined end to end keep their marks.
-                if line := line.lstrip("\ufeff").strip():
-                    rows.append(_again(text, line, at))
-        return rows, len(piece)
+        """All at once if all is well, which is far quicker."""
+        lines = split_lines(piece)
+        with suppress(*_UNREADABLE):
+            if not text.numbered and _is_whole(rows := list(map(_decode, lines)), piece):
+                return rows, len(piece)
+        # Files that were joined end to end keep their marks.
+        lines = [line.lstrip("\ufeff").strip() for line in lines]
+        return [_line(text, line, at) for at, line in enumerate(lines) if line], len(piece)
 
     if place is not None:
         text.go_to(place)
@@ -55,12 +57,27 @@ def json_lines(text: Text, place: Any) -> Chunks:
     return text.chunks(parse)
 
 
-def _again(text: Text, line: str, at: int) -> Any:
+def _line(text: Text, line: str, at: int) -> Any:
     try:
-        return text.good(_decode(line), at)
-    except (ValueError, ArithmeticError, RecursionError) as error:
+        if not _is_whole(row := _decode(line), line):
+            json.loads(line, object_pairs_hook=_unique, parse_int=str)
+    except KeyError:
+        return text.bad(_TWICE, line, at)
+    except _UNREADABLE as error:
         cause = f"it is not JSON: {str(error).removeprefix('JSON is malformed: ')}."
         return text.bad(cause if is_decoded(line) else text.undecoded, line, at)
+    return text.good(row, at)
+
+
+def _is_whole(value: Any, written: str) -> bool:
+    """Whether it surely has every key. The library keeps one of two, and a colon goes with it."""
+    escapes = "\\" in written and ("\\u003a" in written or "\\u003A" in written)
+    return not escapes and msgspec.json.encode(value).count(b":") == written.count(":")
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise KeyError
 
 
 class JsonList:
@@ -179,7 +196,7 @@ class JsonList:
                 if ended or not cut:
                     self._at = error.pos
                     raise self._fault(f"it is not JSON: {error.msg.removesuffix(' at')}.") from None
-            except (ValueError, ArithmeticError, RecursionError) as error:
+            except _UNREADABLE as error:
                 raise self._fault(f"it cannot be read: {error}.") from None
             if size > LIMIT:
                 raise self._fault(TOO_LONG)
@@ -187,7 +204,7 @@ class JsonList:
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(made := dict(pairs)) < len(pairs):
-            self._doubts.append("an object in it has the same key twice.")
+            self._doubts.append(_TWICE)
         return made
 
     def _constant(self, word: str) -> None:

@@ -43,9 +43,9 @@ def row_groups(file: File, place: Any, columns: Sequence[str] | None) -> Chunks:
             names = table.schema_arrow.names
             for name in columns or names:
                 if name not in names:
-                    raise BadFile(f"{file.name} has no column {name!r}. {suggest(name, names)}")
+                    raise BadFile(file.name, f"has no column {name!r}. {suggest(name, names)}")
                 if names.count(name) > 1:
-                    raise BadFile(f"{file.name} has {names.count(name)} columns called {name!r}.")
+                    raise BadFile(file.name, f"has {names.count(name)} columns called {name!r}.")
             for group in range(first, table.num_row_groups):
                 for batch in table.iter_batches(1024, [group], columns, use_threads=False):
                     yield batch.to_pylist(), None
@@ -54,7 +54,7 @@ def row_groups(file: File, place: Any, columns: Sequence[str] | None) -> Chunks:
             # The library raises a bare OSError for damage. Those of a disk or network may pass.
             if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
                 raise
-            raise BadFile(f"{file.name} cannot be read as Parquet: {error}") from None
+            raise BadFile(file.name, f"cannot be read as Parquet: {error}") from None
 
 
 def packed(rows: list[Mapping[str, Any]], shapes: dict[str, Shape], fixed: Any) -> bytes:

@@ -20,7 +20,18 @@ _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::)")
 _VERSIONS = {"mtime", "etag", "lastmodified", "last-modified", "updated", "created", "crc"}
 
 
-class BadFile(Refusal):
+class FileFault(Refusal):
+    """`cause` is the message without the `file` and the `line`, which may be None."""
+
+    def __init__(self, file: str | Path, cause: str, line: int | None = None) -> None:
+        super().__init__(str(file), cause, line)
+        self.file, self.cause, self.line = str(file), cause, line
+
+    def __str__(self) -> str:
+        return f"{self.file}{f', line {self.line}:' if self.line else ''} {self.cause}"
+
+
+class BadFile(FileFault):
     """A file cannot be read or written as a whole."""
 
 
@@ -64,7 +75,7 @@ class File(NamedTuple):
             try:
                 yield stream
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                raise BadFile(f"{self.name} is cut short or damaged: {error}.") from None
+                raise BadFile(self.name, f"is cut short or damaged: {error}.") from None
 
 
 def _buffered(stream: IO[bytes] | io.IOBase) -> io.BufferedReader:
@@ -87,7 +98,7 @@ def _local(parts: list[tuple[str, bool]], within: str | Path | None) -> list[Fil
         return [File(str(file))]
     if file.exists():
         advice = "Name the files in it with a glob, such as '*.csv'." * file.is_dir()
-        raise BadFile(f"{file} is not an ordinary file. {advice}".strip())
+        raise BadFile(file, f"is not an ordinary file. {advice}".strip())
     # A value that may only be part of a name must not match others.
     pattern = "".join(glob.escape(each) if value and not within else each for each, value in parts)
     if not parts[0][1]:
@@ -117,7 +128,7 @@ def _remote(parts: list[tuple[str, bool]], within: str | Path | None) -> list[Fi
     try:
         system, name = library("fsspec", "urls").url_to_fs(url)
     except (ImportError, ValueError) as error:
-        raise BadFile(f"{url.partition(':')[0]!r} URLs cannot be opened: {error}") from None
+        raise Refusal(f"{url.partition(':')[0]!r} URLs cannot be opened: {error}") from None
     system.invalidate_cache()  # a listing would outlive the run that made it
     if system.isfile(name):
         return [File(name, system)]

@@ -58,7 +58,7 @@ class _FileSink(Picking):
             raise PathRefused(f"{text[:200]!r} is a URL, and {self.name} writes local files.")
         file = located(parts, self._within)
         if file.exists() and not file.is_file():
-            raise BadFile(f"{file} is not an ordinary file, so it cannot be replaced.")
+            raise BadFile(file, "is not an ordinary file, so it cannot be replaced.")
         return file
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from zlib import crc32
 
 from anabranch.model.errors import Refusal
-from anabranch.nodes.tables.places import BadFile, File
+from anabranch.nodes.tables.places import BadFile, File, FileFault
 
 BLOCK = 1 << 13
 """Small, so that the rows of one block seldom live to meet the garbage collector."""
@@ -29,11 +29,11 @@ Chunks = Iterator[tuple[list[Any], Any]]
 """Rows, and the place after them or None."""
 
 
-class BadRow(Refusal):
-    """A row cannot be read. `item` is its text, which the message leaves out."""
+class BadRow(FileFault):
+    """A row cannot be read. `item` is its text, of which `cause` may quote a name or a tag."""
 
-    def __init__(self, message: str, item: str | None = None) -> None:
-        super().__init__(message)
+    def __init__(self, file: str, cause: str, line: int, item: str | None = None) -> None:
+        super().__init__(file, cause, line)
         self.item = item
 
 
@@ -67,7 +67,7 @@ def text_of(file: File, encoding: str) -> Iterator["Text"]:
         head = stream.peek(8)
         for mark, what in _OTHERS.items():
             if head.startswith(mark):
-                raise BadFile(f"{file.name} is {what}.")
+                raise BadFile(file.name, f"is {what}.")
         if (marked := json.detect_encoding(head)) != "utf-8":
             encoding = marked
         with io.TextIOWrapper(stream, encoding, "surrogateescape", newline="") as decoded:
@@ -170,10 +170,10 @@ class Text:
     def bad(self, cause: str, row: str | None, below: int = 0) -> BadRow:
         """`below` counts lines from the start of what is held."""
         shown = row and UNDECODED.sub("\ufffd", row.rstrip("\r\n"))
-        return BadRow(f"{self.name}, line {self.line + below}: {cause}", shown)
+        return BadRow(self.name, cause, self.line + below, shown)
 
     def fault(self, cause: str, below: int = 0) -> BadFile:
-        return BadFile(f"{self.name}, line {self.line + below}: {cause}")
+        return BadFile(self.name, cause, self.line + below)
 
 
 def is_decoded(text: str) -> bool:

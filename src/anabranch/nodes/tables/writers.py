@@ -60,7 +60,7 @@ class _FileWriter(Writer):
         try:
             self._draft.write(self.encode(values))
         except ValueError as error:
-            raise BadFile(f"{self._file} cannot be written: {error}") from None
+            raise BadFile(self._file, f"cannot be written: {error}") from None
 
     def write(self, results: Results) -> None:
         if values := self._pick(results):
@@ -222,7 +222,7 @@ class ParquetWriter(_FileWriter):
             parquet.convert(self._draft.stream, shapes, out, self._tag(), packs=is_gzip(self._file))
             publish(out, self._file)
         except parquet.arrow().ArrowException as error:
-            raise BadFile(f"{self._file} cannot be written: {error}") from None
+            raise BadFile(self._file, f"cannot be written: {error}") from None
         finally:
             out.unlink(missing_ok=True)
         self._draft.stream.close()
