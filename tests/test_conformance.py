@@ -3,16 +3,14 @@
 import os
 import signal
 import sys
-import time
 
 import pytest
 from distributed import Client, LocalCluster
-from processes import wait_until
 
-from anabranch import Blob, Engine, Flow, Scatter, UsageError, node
+from anabranch import Blob, Engine, Flow, Retry, Scatter, UsageError, node
 from anabranch.executors import Dask, Processes
 from anabranch.testing import conformance
-from anabranch.testing.conformance.common import mark, marks
+from anabranch.testing.conformance.common import mark, marks, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +44,10 @@ def test_a_run_on_a_client_survives_a_worker_that_is_killed(cluster, store, tmp_
 
     def work(item):
         mark(tmp_path, os.getpid())
-        while item == 300 and not marks(tmp_path, "killed"):
-            pid.write_text(str(os.getpid()))
-            time.sleep(0.1)
+        if item == 300 and not pid.exists():
+            (draft := tmp_path / "draft").write_text(str(os.getpid()))
+            draft.rename(pid)
+            wait_until(lambda: False)
         return -item
 
     flow = Flow("f", dict, [Scatter("items", work, into="items", executor="big")])
@@ -56,12 +55,34 @@ def test_a_run_on_a_client_survives_a_worker_that_is_killed(cluster, store, tmp_
         client.wait_for_workers(2)
         with Engine(store, executors={"big": client}) as engine:
             id = engine.sync.start(flow, {"items": list(range(1000))}).id
-            victim = wait_until(lambda: pid.exists() and pid.read_text())
-            os.kill(int(victim), signal.SIGKILL)
-            mark(tmp_path, "killed")
+            wait_until(pid.exists)
+            os.kill(int(pid.read_text()), signal.SIGKILL)
             assert engine.sync.join(id).state["items"] == [-item for item in range(1000)]
         assert client.status == "running"
     assert len(list(tmp_path.glob("[0-9]*.calls"))) >= 2
+
+
+@pytest.mark.parametrize(("once", "outcome"), [(True, ("parked", 1)), (False, ("completed", 2))])
+def test_losing_the_scheduler_is_like_losing_a_worker(once, outcome, cluster, store, tmp_path):
+    @node(executor="big", once=once, retry=Retry(backoff=0) if once else None)
+    def pay(state):
+        if mark(tmp_path, "pay") == 1:
+            wait_until(lambda: marks(tmp_path, "over"))
+
+    def cut():
+        for name, line in cluster.scheduler.client_comms.items():
+            if name in ours:
+                line.comm.abort()
+
+    others = set(cluster.scheduler.client_comms)
+    with Engine(store, executors={"big": cluster.scheduler_address}) as engine:
+        id = engine.sync.start(Flow("f", dict, [pay]), {}).id
+        wait_until(lambda: marks(tmp_path, "pay"))
+        ours = set(cluster.scheduler.client_comms) - others
+        cluster.loop.add_callback(cut)
+        wait_until(lambda: marks(tmp_path, "pay") > 1 or engine.sync.get(id).status != "running")
+        mark(tmp_path, "over")
+        assert (engine.sync.join(id, check=False).status, marks(tmp_path, "pay")) == outcome
 
 
 def test_large_blobs_go_through_shared_storage_which_is_cleared(cluster, store, tmp_path):

@@ -39,7 +39,7 @@ from anabranch import (
     node,
     save,
 )  # fmt: skip
-from anabranch.executors import Processes
+from anabranch.executors import Processes, WorkerLost
 from anabranch.formats.diagrams.labels import notes
 from anabranch.testing import TestEngine, conformance
 from anabranch.testing.conformance.common import mark, marks
@@ -340,6 +340,64 @@ async def test_a_once_node_whose_result_is_refused_is_in_doubt(roles):
     assert (await roles.resume(run.id)).status == "parked"
 
 
+class Faulty(Threads):
+    """Raises `error` in place of its first workers, or of the replies to some of its jobs."""
+
+    def __init__(self, error, *, starts=0, replies=()):
+        super().__init__()
+        self.error, self.starts, self.replies = error, starts, replies
+
+    @asynccontextmanager
+    async def worker(self):
+        if self.starts:
+            self.starts -= 1
+            raise self.error
+        yield self.run
+
+    async def run(self, job):
+        reply = await super().run(job)
+        if self.jobs in self.replies:
+            raise self.error
+        return reply
+
+
+@pytest.mark.parametrize(
+    ("faulty", "status", "calls"),
+    [  # the first job finds that the worker lacks the code, and the second brings it
+        (Faulty(WorkerLost(), starts=2), "completed", 1),
+        (Faulty(WorkerLost(), starts=100), "failed", 0),
+        (Faulty(WorkerLost(), replies=[2]), "completed", 1),
+        (Faulty(WorkerLost(), replies=[3]), "parked", 1),
+        (Faulty(RuntimeError(), replies=[3]), "parked", 1),
+    ],
+)
+async def test_a_once_node_is_in_doubt_just_if_it_may_have_run(faulty, status, calls, tmp_path):
+    @node(executor="a", once=True, retry=Retry(2, backoff=0))
+    def pay(state):
+        mark(tmp_path, "pay")
+
+    async with Engine(tmp_path, executors={"a": faulty}) as engine:
+        run = await engine.run(Flow("f", dict, [pay]), {}, check=False)
+    assert (run.status, marks(tmp_path, "pay")) == (status, calls)
+    assert status != "failed" or "no worker can be started" in run.error.message
+
+
+async def test_a_once_node_has_no_chunk_mates(store):
+    flow = Flow("f", dict, [Scatter("items", say("n", once=True), executor="a")])
+    async with Engine(store, executors={"a": (threads := Threads())}) as engine:
+        await engine.run(flow, {"items": [{}] * 60})
+    assert threads.jobs >= 60
+
+
+@pytest.mark.parametrize("batch", [2, None])
+async def test_a_batch_node_that_drops_members_is_refused_alike(batch, roles):
+    step = node(lambda rows: rows.clear(), name="n", batch=True)
+    for role in ("local", "a"):
+        flow = Flow("f", dict, [Scatter("items", step, batch=batch, executor=role)])
+        run = await roles.run(flow, {"items": [{"n": 1}, {"n": 2}]}, check=False)
+        assert run.error.type == "UndeclaredPort"
+
+
 async def test_a_result_that_nobody_wants_need_not_be_storable(roles):
     flow = Flow("f", dict, [Scatter("items", iter, executor="a"), End("over")])
     assert (await roles.run(flow, {"items": [[], []]})).outcome == "over"
@@ -408,6 +466,31 @@ def test_a_death_is_noticed_though_the_worker_has_forked(pool, tmp_path):
 
     assert pool.run(Flow("f", dict, [work]), {}).status == "completed"
     wait_until(lambda: is_gone(*pids_in(tmp_path)))
+
+
+def test_what_a_dead_worker_had_started_is_killed(pool, tmp_path):
+    @node(executor="process")
+    def work(state):
+        if mark(tmp_path, "work") == 1:
+            (tmp_path / "pids").write_text(str(subprocess.Popen(["sleep", "30"]).pid))
+            os._exit(1)
+
+    assert pool.run(Flow("f", dict, [work]), {}).status == "completed"
+    wait_until(lambda: is_gone(*pids_in(tmp_path)), 10)
+
+
+def test_workers_follow_the_folder_the_environment_and_the_path(pool, tmp_path, monkeypatch):
+    @node(executor="process")
+    def look(state):
+        state["seen"] = [os.getcwd(), os.getenv("EARLY"), os.getenv("LATE"), sys.path[0]]
+
+    monkeypatch.setenv("EARLY", "1")
+    assert pool.run(flow := Flow("f", dict, [look]), {}).state["seen"][1:3] == ["1", None]
+    monkeypatch.delenv("EARLY")
+    monkeypatch.setenv("LATE", "2")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert pool.run(flow, {}).state["seen"] == [str(tmp_path), None, "2", str(tmp_path)]
 
 
 def test_a_worker_that_dies_while_idle_is_replaced(pool):

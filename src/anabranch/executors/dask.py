@@ -102,27 +102,34 @@ class _Cluster:
     async def _run(self, address: str, job: Job) -> bytes:
         from distributed import KilledWorker
 
-        client, key = self.client, f"anabranch-{uuid4().hex}"
+        key = f"anabranch-{uuid4().hex}"
         # Pinned, or Dask would run a dead worker's task again. It then waits for ever instead.
-        future = client.submit(_serve, job, key, key=key, workers=[address])
+        future = self.client.submit(_serve, job, key, key=key, workers=[address])
         reply = asyncio.ensure_future(future)
         try:
             while not reply.done() and address in self._threads:
                 await asyncio.wait([reply], timeout=_POLL)
+            if future.cancelled():
+                await self._abandon(address, key)
+                raise WorkerLost("the Dask scheduler is gone, or has cancelled the call")
             if reply.done() and not reply.cancelled():
                 with suppress(KilledWorker, OSError):
                     return bytes(reply.result())
         except asyncio.CancelledError:
             future.release()
-            with suppress(Exception):
-                async with asyncio.timeout(1):
-                    await client.run(_abandon, key, workers=[address])
+            await self._abandon(address, key)
             raise
         finally:
-            reply.cancel()
+            if not reply.cancel() and not reply.cancelled():
+                reply.exception()  # or asyncio would log that nobody has looked at it
             future.release()
         self._threads.pop(address, None)
         raise WorkerLost(f"the Dask worker at {address} is gone")
+
+    async def _abandon(self, address: str, key: str) -> None:
+        with suppress(Exception):
+            async with asyncio.timeout(1):
+                await self.client.run(_abandon, key, workers=[address])
 
 
 def _serve(job: Job, key: str) -> bytes:

@@ -14,7 +14,7 @@ import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from multiprocessing import current_process
-from typing import Any
+from typing import Any, NamedTuple
 
 from anabranch.contracts.executor import Job, Pool, Worker, WorkerLost
 from anabranch.model.errors import UsageError
@@ -72,10 +72,13 @@ class _Process:
     def __init__(self) -> None:
         from loky.backend import get_context
 
-        (self._line, line), (self._lifeline, lifeline) = socket.socketpair(), socket.socketpair()
-        self.process: Any = get_context("loky").Process(target=_serve, args=(line, lifeline))
+        self._line, line = socket.socketpair()
+        # We hold its end too, so that the signal still reaches its children after it has died.
+        self._lifeline, self._its_end = socket.socketpair()
+        self._surroundings: _Surroundings | None = None
+        self.process: Any = get_context("loky").Process(target=_serve, args=(line, self._its_end))
         self.process.daemon = True  # or an engine that is never closed would delay the exit
-        with line, lifeline, _deaf():
+        with line, _deaf():
             self.process.start()
 
     async def connect(self) -> None:
@@ -94,7 +97,9 @@ class _Process:
 
     async def run(self, job: Job) -> bytes:
         assert self._writer is not None
-        self._writer.write(_framed(pickle.dumps(job)))
+        before, self._surroundings = self._surroundings, _Surroundings.now()
+        news = None if before == self._surroundings else self._surroundings
+        self._writer.write(_framed(pickle.dumps((news, job))))
         return await self._receive()
 
     async def _receive(self) -> bytes:
@@ -129,6 +134,31 @@ class _Process:
         if self.process.is_alive():
             kill_process_tree(self.process)
         self._lifeline.close()
+        self._its_end.close()
+
+
+class _Surroundings(NamedTuple):
+    """What a program may change after its workers have started, and a call must see."""
+
+    folder: str | None
+    environment: dict[str, str]
+    path: list[str]
+
+    @classmethod
+    def now(cls) -> "_Surroundings":
+        folder = None
+        with suppress(OSError):  # it has been deleted
+            folder = os.getcwd()
+        return cls(folder, dict(os.environ), sys.path.copy())
+
+    def adopt(self) -> None:
+        if self.folder is not None:
+            with suppress(OSError):
+                os.chdir(self.folder)
+        for name in os.environ.keys() - self.environment.keys():
+            del os.environ[name]
+        os.environ.update(self.environment)
+        sys.path[:] = self.path
 
 
 @contextmanager
@@ -162,7 +192,10 @@ def _serve(line: socket.socket, lifeline: socket.socket) -> None:
     with suppress(ConnectionError), line, line.makefile("rb") as incoming:
         line.sendall(_framed(b""))
         while size := int.from_bytes(incoming.read(_HEADER)):
-            reply = pickle.loads(incoming.read(size))(never)
+            news, job = pickle.loads(incoming.read(size))
+            if news is not None:
+                news.adopt()
+            reply = job(never)
             for stream in filter(None, (sys.stdout, sys.stderr)):
                 with suppress(OSError, ValueError):
                     stream.flush()  # what a node has printed would be lost when we are killed

@@ -41,8 +41,11 @@ async def attempt(strand: Strand, step: Step[Single]) -> Step[Any]:
         await take_turn(strand, step.placement.rate)
     state = strand.working(None if code.batch else code.function)
     strand.log(records.START, step.id, strand.visits.get(step.id, 0), None)
-    port = await call(strand, code, [state] if code.batch else state, step.placement.timeout)
+    given = [state] if code.batch else state
+    port = await call(strand, code, given, step.placement.timeout)
     draft = strand.draft and entries.take(strand)
+    if code.batch and not (len(given) == 1 and given[0] is state):
+        raise UndeclaredPort("it must leave the members of its batch in their order.")
     if code.batch and port is not None:
         if not isinstance(port, list | tuple) or len(port) != 1:
             raise UndeclaredPort(f"it must return a list with a port for each state, not {port!r}.")
@@ -52,7 +55,7 @@ async def attempt(strand: Strand, step: Step[Single]) -> Step[Any]:
     to = _route(step, port)
     if strand.state.loose or type(state) is dict:
         check_fields(state, step)
-    del state  # the commit counts who holds it
+    del state, given  # the commit counts who holds it
     port = DONE if port is None else str.__str__(port)
     if not draft:
         return strand.advance(port, strand.changes(), to)

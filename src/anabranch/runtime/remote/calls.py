@@ -119,9 +119,12 @@ class _Remote:
             ctx._log(event)
         if type(result) is Failed:
             raise result.revive()
-        for member, wire, made in zip(members, wires, changes, strict=False):
-            if made:
-                graft(codec, member, wire, made)
+        try:
+            for member, wire, made in zip(members, wires, changes, strict=False):
+                if made:
+                    graft(codec, member, wire, made)
+        except Exception as error:
+            raise Failed.of(error, has_run=True).revive() from None
         if type(result) is Several:
             return [
                 each.revive() if type(each) is Failed else codec.decode(each) for each in result

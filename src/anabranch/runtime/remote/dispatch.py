@@ -64,6 +64,8 @@ class _Flight:
 
     task: asyncio.Task[Any]
     stopped = False
+    begun = False
+    """Its calls may have run."""
     loading = False
     """Its worker is importing code. If that were stopped, a short timeout would always stop it."""
 
@@ -77,6 +79,11 @@ class _Flight:
         if not (self.stopped or self.landed.is_set()):
             self.stopped = True
             self.task.cancel()
+
+
+def _doubted(error: Exception) -> WorkerLost:
+    """Whatever kept the reply from us, it does not show that the call had no effect."""
+    return WorkerLost(f"no reply came: {type(error).__name__}: {error}")
 
 
 @asynccontextmanager
@@ -105,6 +112,8 @@ class Dispatcher:
         """The lanes that have no chunk yet."""
         self._toll = _LONGEST
         """Seconds that a chunk costs beyond its calls."""
+        self._stillborn = 0
+        """How many workers in a row were lost before they had a chunk."""
         self._closed = False
 
     async def call(self, line: Line, request: Request) -> Any:
@@ -147,6 +156,7 @@ class Dispatcher:
         assert lane is not None
         try:
             async with self.pool.worker() as worker:
+                self._stillborn = 0
                 if flight := self._next():
                     self._seeking, flight.task = self._seeking - 1, lane
                     await self._fly(flight, worker)
@@ -155,7 +165,7 @@ class Dispatcher:
             self._lost(flight, error)
         except Exception as error:
             for request in flight.requests if flight else self._drain():
-                request.fail(error)
+                request.fail(_doubted(error) if request.once and flight and flight.begun else error)
         finally:
             self._lanes.discard(lane)
             if flight is None:
@@ -200,12 +210,19 @@ class Dispatcher:
                 self._lines[flight.line] = None
 
     def _lost(self, flight: _Flight | None, error: WorkerLost) -> None:
-        for request in flight.requests if flight else self._drain():
+        if flight is None:
+            self._stillborn += 1
+            if self._stillborn >= DEATHS * max(self.pool.size, 1):
+                self._stillborn = 0
+                for request in self._drain():
+                    request.fail(ProcessKilled(f"no worker can be started: {error}."))
+            return
+        for request in flight.requests:
             if request.timer is not None:
                 request.timer.cancel()
             request.deaths += request.alone
             request.alone = True
-            if request.once or flight is None:
+            if request.once and flight.begun:
                 request.fail(error)
             elif request.deaths >= DEATHS:
                 advice = "Look for what exits, crashes or runs out of memory in it."
@@ -222,13 +239,14 @@ class Dispatcher:
             began = monotonic()
             if timer is not None:
                 timer.start()
+            flight.begun = True
             data = await worker(chunk)
             if timer is not None:
                 timer.cancel()
             reply: Reply = await self._aside(pickle.loads, data)
             if not reply.lacks:
                 break
-            flight.loading = True
+            flight.begun, flight.loading = False, True
             await self._deliver({token: parcels[token] for token in reply.lacks}, worker)
             flight.loading = False
             if flight.wanted < len(requests):

@@ -16,7 +16,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 from anabranch.model.address import Address
-from anabranch.model.errors import Refusal, ValueRefused
+from anabranch.model.errors import Refusal, UndeclaredPort, ValueRefused
 from anabranch.runtime.context import Context
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.remote.parcels import Shelf, Unportable
@@ -167,7 +167,8 @@ def _carry_out(
         if not task.batch:
             return _one(task, result), [state.commit() for state in states], events
         if list(map(id, argument)) != list(map(id, members)):
-            raise Refusal("it must leave the members of its batch in their order.")
+            refusal = UndeclaredPort if task.edits else Refusal  # as the engine would
+            raise refusal("it must leave the members of its batch in their order.")
         return *_several(task, result, states, len(members)), events
     except BaseException as error:
         return Failed.of(error, has_run=has_run), None, events
