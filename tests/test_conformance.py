@@ -85,6 +85,15 @@ def test_losing_the_scheduler_is_like_losing_a_worker(once, outcome, cluster, st
         assert (engine.sync.join(id, check=False).status, marks(tmp_path, "pay")) == outcome
 
 
+async def test_an_event_is_masked_though_its_worker_never_had_the_secret(cluster, store):
+    step = node(lambda state, ctx: ctx.emit("said", ctx.deps), name="n", executor="big")
+    token, executors = "never-sent-as-a-secret", {"big": cluster.scheduler_address}
+    async with Engine(store, deps=token, secrets={"UNASKED": token}, executors=executors) as engine:
+        run = await engine.run(Flow("f", dict, [step]), {})
+        events = repr(await engine.events(run.id))
+    assert "***" in events and token not in events
+
+
 def test_large_blobs_go_through_shared_storage_which_is_cleared(cluster, store, tmp_path):
     shelf, content = tmp_path / "shelf", os.urandom(1_500_000)
 

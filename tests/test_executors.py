@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -41,6 +42,7 @@ from anabranch import (
 )  # fmt: skip
 from anabranch.executors import Processes, WorkerLost
 from anabranch.formats.diagrams.labels import notes
+from anabranch.runtime.remote import errand
 from anabranch.testing import TestEngine, conformance
 from anabranch.testing.conformance.common import mark, marks
 
@@ -53,7 +55,7 @@ class Threads:
     blobs, size = None, 2
 
     def __init__(self, name="threads"):
-        self.name, self.jobs = name, 0
+        self.name, self.jobs, self.sent = name, 0, bytearray()
 
     @asynccontextmanager
     async def open(self):
@@ -68,6 +70,7 @@ class Threads:
             _here.name = self.name
             return job(abandoned)
 
+        self.sent += pickle.dumps(job)
         abandoned, self.jobs = threading.Event(), self.jobs + 1
         try:
             return await asyncio.to_thread(work)
@@ -338,6 +341,47 @@ async def test_a_once_node_whose_result_is_refused_is_in_doubt(roles):
     run = await roles.run(Flow("f", dict, [step]), {}, check=False)
     assert run.error.type == "ValueRefused"
     assert (await roles.resume(run.id)).status == "parked"
+
+
+async def test_a_backend_is_sent_only_the_secrets_that_calls_reveal(store):
+    secrets = {name: f"the value of {name}" for name in ("FIRST", "SECOND", "UNUSED")}
+
+    @node(executor="a")
+    def use(state):
+        state["sizes"] = [len(Secret(name).reveal()) for name in state["names"]]
+
+    async with Engine(store, secrets=secrets, executors={"a": (threads := Threads())}) as engine:
+        await engine.run(flow := Flow("f", dict, [use]), {"names": []})
+        assert b"the value" not in threads.sent
+        run = await engine.run(flow, {"names": ["FIRST", "SECOND", "FIRST"]})
+    assert run.state["sizes"] == [18, 19, 18]
+    assert [value.encode() in threads.sent for value in secrets.values()] == [True, True, False]
+
+
+@pytest.mark.parametrize("executor", ["local", "process:1", Threads()])
+async def test_a_call_sees_the_present_value_of_a_secret(executor, store):
+    step = node(lambda s: s.update(n=len(Secret("TURNED").reveal())), name="n", executor="a")
+    async with Engine(store, secrets=(secrets := {}), executors={"a": executor}) as engine:
+        for value in ("an early value", "a much later value"):
+            secrets["TURNED"] = value
+            assert (await engine.run(Flow("f", dict, [step]), {})).state == {"n": len(value)}
+
+
+async def test_a_call_that_waits_for_a_secret_in_vain_gives_up(store, monkeypatch):
+    monkeypatch.setattr(errand, "_PATIENCE", 0)
+    given_up = threading.Event()
+
+    class Slow(Threads):
+        async def run(self, job):
+            if b"comes too late" in pickle.dumps(job) and not given_up.is_set():
+                await asyncio.to_thread(wait_until, lambda: not errand._waiting)
+                given_up.set()
+            return await super().run(job)
+
+    step = node(lambda s: s.update(n=len(Secret("LATE").reveal())), name="n", executor="a")
+    async with Engine(store, secrets={"LATE": "comes too late"}, executors={"a": Slow()}) as engine:
+        assert (await engine.run(Flow("f", dict, [step]), {})).state == {"n": 14}
+    assert given_up.is_set()
 
 
 class Faulty(Threads):

@@ -32,6 +32,8 @@ class Pool(Protocol):
 
 @runtime_checkable
 class Executor(Protocol):
+    """With an attribute `is_local = True`, its workers get every secret, and need not ask."""
+
     blobs: str | None
     """An fsspec URL that every worker can read and write. Without one, blobs travel in jobs."""
 

@@ -29,6 +29,7 @@ class Processes:
     """Up to `workers` processes, started as they are needed. By default, one for each core."""
 
     blobs: str | None = None
+    is_local = True
 
     def __init__(self, workers: int | None = None) -> None:
         if workers is not None and (type(workers) is not int or workers < 1):

@@ -116,7 +116,7 @@ class _Remote:
         request = Request(call, parcels, timer, once=self._once)
         result, changes, events = await sending.dispatcher.call(sending.line, request)
         for event in events:
-            ctx._log(event)
+            ctx.emit(*codec.decode(event))  # a worker cannot mask a secret that it was not sent
         if type(result) is Failed:
             raise result.revive()
         try:

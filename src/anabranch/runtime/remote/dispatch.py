@@ -13,6 +13,7 @@ from uuid import uuid4
 from anabranch.contracts.executor import Executor, Pool, Worker, WorkerLost
 from anabranch.model.errors import ProcessKilled, Refusal
 from anabranch.runtime.failure import Failure
+from anabranch.runtime.remote.errand import Answer, Question
 from anabranch.runtime.remote.parcels import Parcel, Shelf
 from anabranch.runtime.remote.worker import KEPT, Chunk, Reply
 from anabranch.state import secret
@@ -39,6 +40,8 @@ class Line:
     def __init__(self, task: Parcel) -> None:
         self.task = task
         self.waiting: deque[Request] = deque()
+        self.secrets: set[str] = set()
+        """The names of those that its calls have asked for."""
 
 
 class Request:
@@ -92,7 +95,8 @@ async def dispatching(
 ) -> AsyncIterator["Dispatcher"]:
     shelf = Shelf(executor.blobs and f"{executor.blobs.rstrip('/')}/anabranch-{uuid4().hex}")
     async with executor.open() as pool:
-        dispatcher = Dispatcher(pool, shelf, None if secrets is None else dict(secrets))
+        is_local = getattr(executor, "is_local", False)
+        dispatcher = Dispatcher(pool, shelf, {} if secrets is None else secrets, is_local)
         try:
             yield dispatcher
         finally:
@@ -104,8 +108,10 @@ async def dispatching(
 class Dispatcher:
     """A lane for each busy worker takes chunks from the lines in turn."""
 
-    def __init__(self, pool: Pool, shelf: Shelf, secrets: dict[str, str] | None) -> None:
-        self.pool, self.shelf, self._secrets = pool, shelf, secrets
+    def __init__(
+        self, pool: Pool, shelf: Shelf, secrets: Mapping[str, str], is_local: bool
+    ) -> None:
+        self.pool, self.shelf, self._secrets, self._is_local = pool, shelf, secrets, is_local
         self._lines: dict[Line, None] = {}
         self._lanes: set[asyncio.Task[None]] = set()
         self._seeking = 0
@@ -233,7 +239,13 @@ class Dispatcher:
         parcels = {each.token: each for request in requests for each in request.parcels}
         parcels = {line.task.token: line.task} | parcels
         calls, timer = [request.call for request in requests], requests[0].timer
-        message = (list(parcels), self._secrets, list(secret.names), 2 * self._span, calls)
+        message = (
+            list(parcels),
+            self._secrets_for(line),
+            list(secret.names),
+            2 * self._span,
+            calls,
+        )
         chunk = await self._chunk(message)
         while True:
             began = monotonic()
@@ -241,9 +253,12 @@ class Dispatcher:
                 timer.start()
             flight.begun = True
             data = await worker(chunk)
+            while type(reply := await self._aside(pickle.loads, data)) is Question:
+                line.secrets.add(reply.name)
+                answer = Answer(reply.errand, self._secrets.get(reply.name))
+                data = await worker(await self._chunk(answer))
             if timer is not None:
                 timer.cancel()
-            reply: Reply = await self._aside(pickle.loads, data)
             if not reply.lacks:
                 break
             flight.begun, flight.loading = False, True
@@ -263,6 +278,12 @@ class Dispatcher:
         for request, outcome in zip(requests, reply.outcomes, strict=False):
             if not request.answer.done():
                 request.answer.set_result(outcome)
+
+    def _secrets_for(self, line: Line) -> tuple[dict[str, str], set[str]]:
+        """Those that go with a chunk, and the names of those that it must ask for."""
+        names = set(self._secrets)
+        sent = names if self._is_local else names & line.secrets
+        return {name: self._secrets[name] for name in sent}, names - sent
 
     async def _deliver(self, parcels: dict[bytes, Parcel], worker: Worker) -> None:
         while True:

@@ -19,6 +19,7 @@ from anabranch.model.address import Address
 from anabranch.model.errors import Refusal, UndeclaredPort, ValueRefused
 from anabranch.runtime.context import Context
 from anabranch.runtime.failure import Failure
+from anabranch.runtime.remote.errand import Answer, Errand
 from anabranch.runtime.remote.parcels import Shelf, Unportable
 from anabranch.state import masking, secret
 from anabranch.state.codec import SCALARS, Codec
@@ -90,7 +91,7 @@ class Reply(NamedTuple):
 
 @dataclass(repr=False)
 class Chunk:
-    """A `Job`. It either brings parcels, or has calls."""
+    """A `Job`. It brings parcels, calls, or a secret that its calls have asked for."""
 
     message: bytes
     shelf: str | None
@@ -98,25 +99,33 @@ class Chunk:
     def __call__(self, abandoned: threading.Event) -> bytes:
         return Shelf(self.shelf).pack(Variables().run(self._run, abandoned), lasting=True)
 
-    def _run(self, abandoned: threading.Event) -> Reply:
+    def _run(self, abandoned: threading.Event) -> Any:
         message = pickle.loads(self.message)
         if isinstance(message, dict):
             return _load(message)
-        tokens, secrets, names, budget, calls = message
+        if isinstance(message, Answer):
+            return message.resume(abandoned)
+        tokens, (sent, withheld), names, budget, calls = message
         with _lock:
             parcels = {token: _parcels.pop(token) for token in tokens if token in _parcels}
             _parcels.update(parcels)
         if lacks := tuple(token for token in tokens if token not in parcels):
             return Reply([], lacks=lacks)
-        secret.source.set(secrets)
-        secret.learn((secrets or {}).values())
+        secret.learn(sent.values())
         secret.names.update(names)
-        task, outcomes, began = parcels[tokens[0]], [], monotonic()
-        for call in calls:
-            outcomes.append(_carry_out(task, Call(*call), parcels, abandoned))
-            if monotonic() - began > budget or abandoned.is_set():
-                break
-        return Reply(outcomes, monotonic() - began, tuple({each[2] for each in masking.refused}))
+        errand = Errand(sent, withheld)
+
+        def run(abandoned: threading.Event) -> Reply:
+            secret.source.set(errand)
+            task, outcomes, began = parcels[tokens[0]], [], monotonic()
+            for call in calls:
+                outcomes.append(_carry_out(task, Call(*call), parcels, abandoned))
+                if monotonic() - began > budget or abandoned.is_set():
+                    break
+            revealed = tuple({each[2] for each in masking.refused})
+            return Reply(outcomes, monotonic() - began, revealed)
+
+        return errand.start(run, abandoned) if withheld else run(abandoned)
 
 
 def _load(parcels: Mapping[bytes, bytes]) -> Reply:

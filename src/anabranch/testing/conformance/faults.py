@@ -123,6 +123,18 @@ def secrets_are_revealed_masked_and_never_stored(engine: Engine, folder: Path) -
     assert kept is not None and kept.type == "ValueRefused"
 
 
+def revealing_a_secret_repeats_nothing(engine: Engine, folder: Path) -> None:
+    [(name, value)] = SECRETS.items()
+
+    async def measure(item: int) -> int:
+        mark(folder, item)
+        return len(Secret(name).reveal()) if item % 20 == 19 else 0
+
+    done = run(engine, Scatter("items", measure, into="items"), {"items": list(range(60))})
+    assert done.state["items"] == [*[0] * 19, len(value)] * 3
+    assert [marks(folder, item) for item in range(60)] == [1] * 60
+
+
 def a_timeout_costs_only_the_call_that_hangs(engine: Engine, folder: Path) -> None:
     def work(item: int, ctx: Context) -> int:
         mark(folder, item)
@@ -197,6 +209,7 @@ CHECKS: list[Check] = [
     a_bad_item_spares_its_chunk,
     a_bad_member_spares_its_batch,
     secrets_are_revealed_masked_and_never_stored,
+    revealing_a_secret_repeats_nothing,
     a_timeout_costs_only_the_call_that_hangs,
     a_cancelled_run_cleans_up,
 ]
