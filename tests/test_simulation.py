@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -30,12 +31,17 @@ def test_many_more_flows_agree_with_the_reference_under_a_few_crashes_each(seeds
     assert sum(explore(scenario_of(seed), share=0.08)["compared to the end"] for seed in seeds)
 
 
+def test_small_streams_meet_what_only_long_ones_would():
+    counts = sum((explore(scenario_of(seed), share=0.02) for seed in range(71, 111, 2)), Counter())
+    assert counts["runs with a compacted journal"] and counts["runs with results put away"]
+
+
 def test_a_seed_makes_the_same_turns_and_commits_in_any_process():
     code = """if True:
         from simulation import explore, process
         close = process.Process.close
         process.Process.close = lambda self: (print(self.commits, self.world.jobs), close(self))
-        for seed in (3, 4, 6):
+        for seed in (3, 4, 5, 6):
             explore.explore(explore.scenario_of(seed), share=0.1)
     """
     first, second = (python(code, PYTHONHASHSEED=seed) for seed in "12")

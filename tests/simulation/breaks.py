@@ -22,6 +22,8 @@ class Break(NamedTuple):
     file: str
     old: str
     new: str
+    share: str = "1"
+    """Of the crashes of each seed. It is small if a rare flow is needed, and no rare crash."""
 
 
 BREAKS = [
@@ -143,7 +145,7 @@ BREAKS = [
     Break(
         "stream: a resume forgets that results were put away", "runtime/fold.py",
         "            done.update(chain.from_iterable(range(*each) for each in spans))\n",
-        "            self._away = {}\n",
+        "            self._away = {}\n", share="0.05",
     ),
     Break(
         "stream: a resume forgets where a batch's members stand", "runtime/convoy.py",
@@ -151,7 +153,7 @@ BREAKS = [
     ),
     Break(
         "stream: a failed call leaves its changes to a batch", "runtime/convoy.py",
-        "failure, group = raised, group.anew()", "failure = raised",
+        "failure, group = raised, group.anew()", "failure = raised", share="0",
     ),
     Break(
         "stream: a batch mixes keys", "runtime/stream.py",
@@ -184,11 +186,11 @@ def notice(fault: Break) -> str | None:
     with tempfile.TemporaryDirectory() as folder:
         package = shutil.copytree(SOURCE, Path(folder) / "anabranch")
         (package / fault.file).write_text(broken(fault))
-        if (lines := soak(package, "--seeds", str(SEEDS))) is None:
+        if (lines := soak(package, "--seeds", str(SEEDS), "--share", fault.share)) is None:
             return None
     where = next(line for line in lines if line.startswith("Seed "))
     seed = where.partition(",")[0].removeprefix("Seed ")
-    if soak(SOURCE, "--seed", seed, "--seeds", "1"):
+    if soak(SOURCE, "--seed", seed, "--seeds", "1", "--share", fault.share):
         raise RuntimeError(f"Seed {seed} fails with nothing broken. Mend that first.")
     return f"{lines[0].removeprefix('FOUND '):.90}\n          {where:.90}"
 

@@ -7,6 +7,8 @@ from simulation.generate import Generator, Place
 
 
 class Streams(Generator):
+    is_wiring = False
+
     def __init__(self, seed: int, variant: int) -> None:
         super().__init__(seed, variant)
         self.containers += [self.scatter] * 2
@@ -118,7 +120,7 @@ class Streams(Generator):
         return flow
 
     def step(self, place: Place) -> f.Step:
-        if place.loose and self.chance(0.7):
+        if place.loose and self.chance(0.85):
             place = replace(place, undoable=False)
         if place.loose and not place.shielded and not place.in_branch and self.chance(0.2):
             routes = {"left": [self.leaf(place)], "right": [self.node(place)] * self.chance(0.5)}
@@ -126,7 +128,18 @@ class Streams(Generator):
         return super().step(place)
 
     def leaf(self, place: Place) -> f.Step:
-        return self.node(place) if place.loose and place.loose.brisk else super().leaf(place)
+        if place.loose and place.loose.brisk:
+            return self.node(place)
+        if place.loose and self.chance(0.25):  # only some members park, and the others go ahead
+            routes = {"left": [f.Wait(self.name("ask"), None)], "right": []}
+            if not place.in_branch and not self.is_wiring:
+                return replace(self.plain(place), ports=tuple(routes), routes=routes)
+        return super().leaf(place)
+
+    def wired(self, place: Place) -> f.Flow:
+        self.is_wiring = True
+        flow, self.is_wiring = super().wired(place), False
+        return flow
 
     def plain(self, place: Place, kind: str = "say") -> f.Node:
         node = super().plain(place, kind)
@@ -139,6 +152,7 @@ class Streams(Generator):
         if place.loose:
             node.style = "sync" if node.timeout is None and self.chance(0.25) else node.style
             node.retry = node.retry or self.retry(0.15)
+            node.fails = node.fails or self.pick(0.0, 0.4)
         return node
 
     def try_(self, place: Place) -> f.Try:
