@@ -24,7 +24,7 @@ from hypothesis import strategies as st
 
 from anabranch import Engine, Flow, FlowError, Scatter
 from anabranch.model.errors import Refusal
-from anabranch.nodes import read_csv, read_json, read_jsonl, read_parquet, read_yaml
+from anabranch.nodes import WriteCsv, read_csv, read_json, read_jsonl, read_parquet, read_yaml
 from anabranch.nodes.tables import csv_, header, json_, text, yaml_
 from anabranch.nodes.tables.places import BadFile
 from anabranch.nodes.tables.text import BadRow, FileChanged
@@ -501,3 +501,28 @@ def test_a_numbered_row_has_the_line_that_it_starts_on(small, kind, head, row, t
         (n, 3 + 3 * n) for n in range(3000)
     ]
     assert {each["file"] for each in rows} == {os.path.realpath("f")}
+
+
+def test_a_file_that_shrinks_while_it_is_read_is_not_taken_for_whole():
+    Path("f").write_text("n\n" + "1\n" * 100_000)
+    rows = READERS["csv"](None, SimpleNamespace(cursor=None), path="f")
+    next(rows)
+    Path("f").write_text("n\n")
+    with pytest.raises(BadFile, match="cut short while it was being read"):
+        list(rows)
+
+
+async def test_a_growing_sink_does_not_empty_the_file_that_is_being_read():
+    Path("f").write_text(written := "n\n" + "1\n" * 100_000)
+    scatter = Scatter(READERS["csv"].with_(path="f"), same, into=WriteCsv("f", grow=True))
+    async with Engine(None) as engine:
+        run = await engine.run(Flow("f", dict, scatter), {}, check=False)
+    assert "is being read, and grow=True would empty it" in run.error.message
+    assert Path("f").read_text() == written
+
+
+def test_a_time_loses_no_digit():
+    written = "t\n2024-01-02T03:04:05.123456000\n2024-01-02T03:04:05.1234567\n"
+    exact, finer = parsed("csv", written, types={"t": "datetime"})
+    assert exact["t"].microsecond == 123456
+    assert finer.startswith("line 3: ") and "microsecond" in finer

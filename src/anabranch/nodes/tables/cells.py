@@ -13,6 +13,8 @@ Escape = Literal["formulas", "all", "none"]
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 # Python's own conversions also take underscores, "nan" and the digits of other scripts.
 _NUMERALS = re.compile(r"[-+0-9.eE\s]*")
+_TOO_FINE = re.compile(r"[.,][0-9]{6}0*[1-9]")
+"""Python would drop these digits of a second."""
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "text": str,
     "int": int,
@@ -28,7 +30,7 @@ EXPECTED = {
     "decimal": "a number, such as -1200{point}50",
     "bool": "true or false",
     "date": "a date, such as 2024-12-31",
-    "datetime": "a date and time, such as 2024-12-31T23:59:00",
+    "datetime": "a date and time, such as 2024-12-31T23:59:00, no finer than a microsecond",
 }
 MISFITS = (ValueError, LookupError, ArithmeticError)
 
@@ -68,6 +70,8 @@ def column(cells: Sequence[str], kind: str, nulls: Collection[str], point: str) 
             present = [cell.replace(".", "?").replace(",", ".") for cell in present]
         if not _NUMERALS.fullmatch("".join(present)):
             raise ValueError
+    elif kind == "datetime" and _TOO_FINE.search(" ".join(present)):
+        raise ValueError
     values = list(map(_PARSERS[kind], present))
     if kind == "float" and not all(map(math.isfinite, values)):
         raise ValueError

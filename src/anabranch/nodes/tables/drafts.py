@@ -5,11 +5,12 @@ import os
 import stat
 import zlib
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from anabranch.nodes.files import sync_folder
-from anabranch.nodes.tables.places import BadFile
+from anabranch.nodes.tables.places import BEING_READ, BadFile
 
 _TAIL = 4096
 
@@ -45,6 +46,8 @@ class Draft:
         try:
             self._lock()
             size = mark[0] if mark else 0
+            if mark is None and any(map(partial(os.path.samestat, path.stat()), BEING_READ.copy())):
+                raise BadFile(path, "is being read, and grow=True would empty it. Write another.")
             if mark and mark != mark_at(self.stream, size):
                 raise _lost(path, "has been changed")
             self.stream.truncate(size)

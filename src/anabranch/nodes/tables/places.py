@@ -18,6 +18,8 @@ from anabranch.runtime.parameters import Expression
 
 _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::)")
 _VERSIONS = {"mtime", "etag", "lastmodified", "last-modified", "updated", "created", "crc"}
+BEING_READ: list[os.stat_result] = []
+"""The local files that this process has open as sources."""
 
 
 class FileFault(Refusal):
@@ -70,12 +72,19 @@ class File(NamedTuple):
         with ExitStack() as stack:
             opener = open if self.system is None else self.system.open
             stream = stack.enter_context(_buffered(opener(self.name, "rb")))
+            if self.system is None:
+                # Its own descriptor, since a reader may close the stream.
+                stack.callback(os.close, kept := os.dup(stream.fileno()))
+                BEING_READ.append(status := os.fstat(kept))
+                stack.callback(BEING_READ.remove, status)
             if stream.peek(2).startswith(b"\x1f\x8b"):
                 stream = stack.enter_context(_buffered(gzip.GzipFile(fileobj=stream)))
             try:
                 yield stream
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
                 raise BadFile(self.name, f"is cut short or damaged: {error}.") from None
+            if self.system is None and os.fstat(kept).st_size < status.st_size:
+                raise BadFile(self.name, "was cut short while it was being read.")
 
 
 def _buffered(stream: IO[bytes] | io.IOBase) -> io.BufferedReader:
