@@ -456,3 +456,49 @@ async def test_a_cursor_that_is_set_again_during_a_replay_moves_nothing(engine, 
         run = await engine.run(flow, Job(), id="r", check=False)
         assert (run.error and run.error.type) == expected
     assert sorted(run.state.out) == [-3, -2, -1, 0, 1, 2, 3]
+
+
+@dataclass
+class Till(Shelf):
+    """A second kind of sink, and one with no hash."""
+
+    __init__ = Shelf.__init__
+
+
+async def refuse_8(n):
+    if n == 8:
+        raise ValueError("eight")
+    return n
+
+
+async def gathered(store, **options):
+    flow = Flow("f", Job, Scatter(numbers, refuse_8, concurrency=1, **options))
+    async with Engine(store) as engine:
+        return await engine.run(flow, Job(10), id="r", check=False)
+
+
+async def test_a_resume_may_drop_a_gather_and_add_one_that_has_missed_nothing(store, eager):
+    shelf, till, rejects = Shelf(), Till(), Shelf()
+    till.written += ["older"] * 20
+    till.open = lambda state, ctx, position: Shelf.open(till, state, ctx, position or 20)
+    assert (await gathered(store, into=[till, shelf])).error.message == "eight"
+    shelf.written.append("not saved")
+    run = await gathered(store, into=shelf, on_error="continue", errors=[rejects, Append("errors")])
+    assert shelf.written == [0, 1, 2, 3, 4, 5, 6, 7, 9]
+    assert [each["item"] for each in (*rejects.written, *run.state.errors)] == [8, 8]
+
+
+@pytest.mark.parametrize("added", [Shelf(), Till(), Reduce("total", add, 0)])
+async def test_a_gather_that_has_missed_results_is_refused(store, eager, added):
+    shelf = Shelf()
+    await gathered(store, into=shelf)
+    run = await gathered(store, into=[added, shelf], on_error="continue", errors="errors")
+    assert f"of the kind {added.name}, and now has" in run.error.message
+    await gathered(store, into=shelf, on_error="continue", errors="errors")
+    assert shelf.written == [0, 1, 2, 3, 4, 5, 6, 7, 9]
+
+
+async def test_one_sink_may_take_both_results_and_errors(store):
+    shelf = Shelf()
+    await gathered(store, into=shelf, errors=shelf, on_error="continue")
+    assert (len(shelf.written), shelf.calls) == (10, [("open", None), "finish", "close"])

@@ -14,6 +14,7 @@ from operator import methodcaller
 from time import monotonic
 from typing import Any, NamedTuple
 
+from anabranch.model.errors import Refusal
 from anabranch.model.graph import DONE, FAILED, Scatter
 from anabranch.runtime import records
 from anabranch.runtime.calls import call
@@ -33,7 +34,7 @@ from anabranch.state.working import State
 
 GATHER = "gather"
 """The part of the scatter that its fold runs as."""
-FOLDED, EARLY = "folded", "early "
+FOLDED, EARLY, LAYOUT = "folded", "early ", "layout"
 EVERY = 1024
 """The fewest results between two commits of the fold, unless time passes or there is a sink."""
 _PATIENCE = 1.0
@@ -48,6 +49,8 @@ class Block(NamedTuple):
 
 
 class _Replace(Strategy):
+    name = "path"
+
     def __init__(self, path: str) -> None:
         self._path = path
 
@@ -73,10 +76,11 @@ class Fold:
         self._tolerant = scatter.on_error == "continue"
         self._good = _parts(scatter.into, named.strategies.get(scatter.strategy or ""))
         self._bad = _parts(scatter.errors, named.strategies.get(scatter.errors_strategy or ""))
-        self._sinks = [each for each in (*self._good, *self._bad) if isinstance(each, Sink)]
+        parts = {id(each): each for each in (*self._good, *self._bad)}.values()
+        self._sinks = [each for each in parts if isinstance(each, Sink)]
         self.wanted, self._every = bool(self._good), max(EVERY, width)
         self._room = 2 * width
-        self._writers: dict[Sink, Writer] = {}
+        self._writers: dict[int, Writer] = {}
         self._turn = threading.Lock()
         self._blocks: dict[int, Block] = {}
         self._noted: list[int] = []
@@ -90,17 +94,43 @@ class Fold:
         stored: Any = strand.notes.get(FOLDED)
         self.folded: int
         self._failed: int
-        self._positions: list[Wire]
-        self.folded, self._failed, self._positions = stored or (0, 0, [None] * len(self._sinks))
+        self.folded, self._failed, positions = stored or (0, 0, [])
         self._saved = self.folded
         self._early = {
             key: note for key, note in strand.notes.items() if str(key).startswith(EARLY)
         }
         """By name: the blob of some blocks, where each starts and ends, and the blobs inside."""
         self._away = {first: key for key, note in self._early.items() for first, _ in note[1]}
-        if stored is None:
-            for each in (*self._good, *self._bad):
-                each.start(self._own.working())
+        self._take_up(positions)
+
+    def _take_up(self, positions: list[Wire]) -> None:
+        """A gather may have gone since the last commit, or have come if it has missed nothing."""
+        kinds: dict[tuple[str, str], list[Strategy]] = {}
+        for option, given in (("into", self._good), ("errors", self._bad)):
+            for each in given:
+                kinds.setdefault((option, each.name), []).append(each)
+        places = {id(sink): at for at, sink in enumerate(self._sinks)}
+        self._layout: Any = [[*key, [places.get(id(it)) for it in kinds[key]]] for key in kinds]
+        """For each option and name of a gather, where each of them is among the sinks."""
+        notes: Any = self._strand.notes
+        before = notes.get(LAYOUT, self._layout) if FOLDED in notes else []
+        stored = {(option, name): had for option, name, had in before}
+        self._positions: list[Wire] = [None] * len(self._sinks)
+        for (option, name), parts in kinds.items():
+            had = stored.get((option, name), [])
+            if len(had) == len(parts):
+                for each, at in zip(parts, had, strict=True):
+                    if at is not None and id(each) in places:
+                        self._positions[places[id(each)]] = positions[at]
+            elif missed := self.folded - self._failed if option == "into" else self._failed:
+                raise Refusal(
+                    f"{option}= has gathered {missed:,} results with {len(had)} of the kind "
+                    f"{name}, and now has {len(parts)}. Resume with those that it had, "
+                    "or start a new run."
+                )
+            else:
+                for each in parts:
+                    each.start(self._own.working())
 
     def restore(self) -> Callable[[int], bool]:
         """Take in the stored results. Returns the test of whether an item has finished."""
@@ -226,6 +256,8 @@ class Fold:
         self._saved, strand = self.folded, self._strand
         if self._run.journal is not None:
             self._own.save()
+        if strand.notes.get(LAYOUT) != self._layout:
+            strand.note(LAYOUT, self._layout)
         strand.log(records.NOTE, FOLDED, 0, [self.folded, self._failed, self._positions])
         gone: list[Any] = [
             key for key, note in self._early.items() if note[1][-1][1] <= self.folded
@@ -296,9 +328,10 @@ class Fold:
 
     async def _write(self, sink: Sink, work: Callable[[Writer], Any]) -> Any:
         writers, strand = self._writers, self._strand
+        at = list(map(id, self._sinks)).index(id(sink))  # a dataclass may equal another
         opening = None
-        if sink not in writers:
-            position = self._codec.decode(self._positions[self._sinks.index(sink)])
+        if at not in writers:
+            position = self._codec.decode(self._positions[at])
             view = read_only(strand.state.snapshot())
             opening = partial(sink.open, view, Context(strand), position)
 
@@ -307,8 +340,8 @@ class Fold:
                 if writers is not self._writers:  # it was abandoned before it began
                     return None
                 if opening is not None:
-                    writers[sink] = opening()
-                return work(writers[sink])
+                    writers[at] = opening()
+                return work(writers[at])
 
         return await call(self._own, Code(on_thread, is_async=False, takes_context=False), None)
 
