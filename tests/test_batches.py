@@ -480,3 +480,38 @@ def test_what_the_bytecode_lets_a_commit_skip_has_not_changed(function):
     after = Table.of(codec, members, before, writes=writes)
     assert repr(revise(codec, after.changes, before.rows())) == repr(after.rows()) == meant
     assert (writes is not None) == (function.__name__.startswith(("assigns", "changes", "by_a_m")))
+
+
+@pytest.mark.parametrize("as_node", [False, True])
+@pytest.mark.parametrize(
+    ("reorders", "returned", "cause"),
+    [(False, 1, "for each of its 4 members, not 1 of them."), (True, 4, "reordered the members")],
+)
+async def test_a_call_that_breaks_its_batch_is_not_halved_until_it_fits(
+    engine, as_node, reorders, returned, cause
+):
+    calls = []
+
+    async def upload(members):
+        calls.append(len(members))
+        if reorders:
+            members.reverse()
+        return ["done"] * returned
+
+    body = [node(upload, batch=True)] if as_node else upload
+    flow = Flow("f", Job, Scatter(rows, body, batch=4, into="out", **LENIENT))
+    job = (await engine.run(flow, Job(4))).state
+    assert (calls, job.out) == ([4], [])
+    assert [each["item"] for each in job.errors] == [{"n": n} for n in range(4)]
+    assert all(cause in each["failure"]["message"] for each in job.errors)
+
+
+async def test_a_function_that_returns_nothing_may_use_up_its_list(engine):
+    taken = []
+
+    async def drain(members):
+        while members:
+            taken.append(members.pop())
+
+    await engine.run(Flow("f", Job, Scatter(numbers, drain, batch=3)), Job(3))
+    assert taken == [2, 1, 0]

@@ -301,16 +301,12 @@ class Convoy:
         if settings.rate is not None:
             await take_turn(strand, settings.rate)
         outcome = await call(strand, code, given := group.rows.copy(), settings.timeout)
-        if step is None:
-            outcome = [None] * len(group.rows) if outcome is None else outcome
-            if not is_sound(outcome, given, group.rows):
-                what = "a list with a result for each item, and leave the items in their order"
-                raise strand.fail(Refusal(f"with batch=, it must return {what}."))
+        if step is None and outcome is None:
+            outcome = [None] * len(group.rows)
         elif not is_sound(given if outcome is None else outcome, given, group.rows):
-            what = "a port for each state, and leave the states in their order"
-            raise strand.fail(
-                UndeclaredPort(f"it must return a list with {what}, not {outcome!r:.80}.")
-            )
+            # No member's fault. Halving would repeat the call until a part happened to fit.
+            outcome = [_misshapen(step, outcome, given, group.rows)] * len(group.rows)
+            strand.draft = None
         try:
             await self._commit(step, group, outcome, retries=retries)
         except entries.Conflict:
@@ -501,6 +497,19 @@ def _retries(strand: Strand, step: Step[Any] | None, retry: Retry | None, failur
 
 def _items(table: Table, places: Sequence[int]) -> list[Any]:
     return table.pick(places).rows()
+
+
+def _misshapen(step: Step[Any] | None, outcome: Any, given: list[Any], rows: list[Any]) -> Refusal:
+    each = "a port" if step else "a result"
+    if is_sound(given, given, rows):
+        got = f"{len(outcome)} of them" if isinstance(outcome, list | tuple) else f"{outcome!r:.80}"
+        wrong = f"it must return a list with {each} for each of its {len(rows)} members, not {got}."
+    else:
+        wrong = (
+            "it has removed, replaced or reordered the members of its batch. "
+            f"Leave the list as it is, and tell members apart by {each} for each."
+        )
+    return UndeclaredPort(wrong) if step else Refusal(wrong)
 
 
 def _errors(step: Step[Any] | None, outcome: Any, count: int) -> dict[int, BaseException]:
