@@ -24,6 +24,13 @@ _INDEXED = re.compile(r"\[(\d+)\]")
 _WRITTEN = ("into", "errors", "item", "report", "fallback", "merge", "with")
 """The options whose path is written to."""
 
+_GATHERS = " A scatter also takes a strategy, such as WriteCsv(...), or a list of strategies."
+_BESIDES = {
+    "over": " A scatter also takes a generator function, not yet called, or a dict of them.",
+    "into": _GATHERS,
+    "errors": _GATHERS,
+}
+
 
 def check(definition: Definition, codec: Codec) -> Iterator[Fault]:
     """It also gives each fallback the type of its path, and makes it a private copy."""
@@ -214,6 +221,7 @@ class _Checker:
         if not isinstance(path, str) or not (path or whole):
             self.problems.append(
                 f'{option}= must be a path in the state, such as "order.items", not {path!r:.60}.'
+                + _BESIDES.get(option, "")
             )
             return Any
         if has_expression(path):

@@ -83,11 +83,11 @@ def conform(value: Any, hint: Any, codec: Codec | None = None, depth: int = 0) -
             if option.hint is not type(None):
                 refusals.append(refusal)
     # The option that got furthest is the one that was meant.
-    telling = [each for each in refusals if each.path or not isinstance(each, _Misfit)]
+    telling = [each for each in refusals if each.path or not isinstance(each, WrongType)]
     raise max(telling, key=lambda each: len(each.path), default=_misfit(value, hint))
 
 
-class _Misfit(ValueRefused):
+class WrongType(ValueRefused):
     """The value is of another kind altogether."""
 
 
@@ -95,7 +95,7 @@ def _misfit(value: Any, hint: Any) -> ValueRefused:
     # What is given in the place of a secret's name may be the secret.
     harmless = type(value) in SCALARS and Secret not in hints.options(hint)
     shown = f"{mask(value)!r:.60}" if harmless else f"a {type(value).__name__}"
-    return _Misfit(f"expected {hints.name_of(hint)}, got {shown}.")
+    return WrongType(f"expected {hints.name_of(hint)}, got {shown}.")
 
 
 def _under(key: Any, value: Any, hint: Any, codec: Codec | None, depth: int) -> Any:

@@ -8,7 +8,10 @@ from anabranch.state.records import fields_in, shape_of
 
 
 def _refuse(*_: object, **__: object) -> NoReturn:
-    raise TypeError("ctx.parent is read-only. Return the value, or change the item's own state.")
+    raise TypeError(
+        "ctx.parent, and the state that a source or a sink sees, are read-only. "
+        "Return or yield the value, or change the item's own state."
+    )
 
 
 class ReadOnlyList(list[Any]):
