@@ -357,3 +357,21 @@ async def test_the_flights_of_2013_come_to_the_totals_that_pandas_gives():
     expected = groups.agg({"distance": ["size", "sum"], "arr_delay": ["count", "sum"]})
     assert totals == {" ".join(key): list(row) for key, row in expected.iterrows()}
     assert sum(total[0] for total in totals.values()) == 336_776
+
+
+async def test_a_fork_from_inside_a_scatter_leaves_the_file_and_says_where_to_start(
+    durable, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("anabranch.runtime.fold.EVERY", 3)
+    sink = WriteJsonl(file := tmp_path / "out.jsonl")
+
+    async def mark(row):
+        row["seen"] = True
+
+    flow = Flow("f", dict, Scatter("rows", [mark], into=sink, concurrency=1))
+    await durable.run(flow, {"rows": [{"n": n} for n in range(20)]}, id="r")
+    written = file.read_text()
+    steps = [each for each in await durable.events("r") if each.kind == "committed"]
+    fork = await durable.fork("r", after=steps[-2].seq, check=False)
+    assert "A fork must start before the scatter" in fork.error.message
+    assert file.read_text() == written

@@ -94,5 +94,6 @@ def _lost(path: Path, how: str) -> BadFile:
     return BadFile(
         path,
         f"{how}, and it held the rows that this run had written. "
-        "Put it back, resume from the same working directory, or start a new run.",
+        "Put it back, resume from the same working directory and with the same sinks, or start a "
+        "new run. A fork must start before the scatter: it does not get a copy of the rows.",
     )
