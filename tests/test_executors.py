@@ -19,6 +19,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from processes import wait_until
+from spinning import is_gone, pids_in, spin
 
 from anabranch import (
     Embed,
@@ -96,12 +97,6 @@ async def roles(store):
 def pool(tmp_path_factory):
     with Engine(tmp_path_factory.mktemp("pool"), executors={"process": "process:2"}) as engine:
         yield engine.sync
-
-
-def is_gone(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 # Roles
@@ -450,19 +445,6 @@ async def test_a_result_that_nobody_wants_need_not_be_storable(roles):
 # Processes
 
 
-def spin(folder):
-    """Starts a process, and then never lets another thread run."""
-    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
-    (folder / "draft").write_text(f"{os.getpid()} {child.pid}")
-    (folder / "draft").rename(folder / "pids")
-    sum(range(3 * 10**9))
-
-
-def pids_in(folder):
-    wait_until((folder / "pids").exists)
-    return list(map(int, (folder / "pids").read_text().split()))
-
-
 def test_a_timeout_kills_the_code_before_the_next_try(pool, tmp_path):
     @node(executor="process", timeout=1, retry=Retry(2, backoff=0))
     def work(state, ctx):
@@ -673,3 +655,25 @@ def test_no_worker_outlives_its_owner(how, tmp_path):
             owner.kill()
     assert "Traceback" not in said and "Warning" not in said
     assert how == signal.SIGKILL or "resume" in said
+
+
+FORKER = """
+import threading, time
+from anabranch import Engine
+def fork():
+    while not os.path.exists("pids"):
+        time.sleep(0.01)
+    if os.fork():
+        os.kill(os.getpid(), 9)
+    sys.stdin.read()
+    os._exit(0)
+threading.Thread(target=fork).start()
+with Engine(None) as engine:
+    engine.sync.run(flow, {})
+"""
+
+
+def test_a_fork_of_the_owner_keeps_no_worker_alive(tmp_path):
+    command = [sys.executable, "-c", inspect.getsource(spin) + SPINNER + FORKER]
+    with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE):  # the fork ends with it
+        wait_until(lambda: all(map(is_gone, pids_in(tmp_path))), 10)

@@ -15,6 +15,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from multiprocessing import current_process
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from anabranch.contracts.executor import Job, Pool, Worker, WorkerLost
 from anabranch.model.errors import UsageError
@@ -23,6 +24,18 @@ _HEADER = 8
 _LOOK = 0.25
 _PATIENCE = 0.5
 """Seconds that a worker gets to close what it has shared, when the engine closes."""
+
+_lifelines = WeakSet[socket.socket]()
+
+
+def _disown() -> None:
+    """A fork of the engine's process would otherwise keep the workers alive after its death."""
+    for each in list(_lifelines):
+        each.close()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_disown)
 
 
 class Processes:
@@ -76,6 +89,7 @@ class _Process:
         self._line, line = socket.socketpair()
         # We hold its end too, so that the signal still reaches its children after it has died.
         self._lifeline, self._its_end = socket.socketpair()
+        _lifelines.add(self._lifeline)
         self._surroundings: _Surroundings | None = None
         self.process: Any = get_context("loky").Process(target=_serve, args=(line, self._its_end))
         self.process.daemon = True  # or an engine that is never closed would delay the exit
