@@ -45,6 +45,7 @@ from anabranch.executors import Processes, WorkerLost
 from anabranch.formats.diagrams.labels import notes
 from anabranch.runtime.remote import errand
 from anabranch.testing import TestEngine, conformance
+from anabranch.testing.clock import VirtualClock
 from anabranch.testing.conformance.common import mark, marks
 
 _here = threading.local()
@@ -379,6 +380,26 @@ async def test_a_call_that_waits_for_a_secret_in_vain_gives_up(store, monkeypatc
     assert given_up.is_set()
 
 
+@pytest.mark.parametrize("body", [lambda _: None, node(lambda _: None, name="n", timeout=1)])
+async def test_waiting_for_a_worker_is_no_part_of_a_timeout(body):
+    clock = VirtualClock(0)
+
+    class Late(Threads):
+        size = 1
+
+        @asynccontextmanager
+        async def worker(self):
+            clock.move_to(clock.now() + 10)
+            await asyncio.sleep(0)
+            yield self.run
+
+    timeout = 1 if inspect.isfunction(body) else None
+    flow = Flow("f", dict, [Scatter("items", body, timeout=timeout, executor="a")])
+    async with Engine(None, clock=clock, executors={"a": Late()}) as engine:
+        assert (await engine.run(flow, {"items": [{}] * 5})).status == "completed"
+    assert clock.now() >= 50
+
+
 class Faulty(Threads):
     """Raises `error` in place of its first workers, or of the replies to some of its jobs."""
 
@@ -454,12 +475,6 @@ def test_a_timeout_kills_the_code_before_the_next_try(pool, tmp_path):
 
     assert pool.run(Flow("f", dict, [work]), {}).state == {"overlaps": False}
     wait_until(lambda: all(map(is_gone, pids_in(tmp_path))))
-
-
-def test_waiting_for_a_worker_is_no_part_of_a_timeout(pool):
-    for body in (lambda _: time.sleep(0.05), node(lambda _: time.sleep(0.05), name="nap")):
-        scatter = Scatter("items", body, timeout=1, executor="process")
-        assert pool.run(Flow("f", dict, [scatter]), {"items": [{}] * 44}).status == "completed"
 
 
 def test_stopping_one_call_of_a_chunk_spares_the_others(pool, tmp_path):
