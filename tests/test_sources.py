@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from itertools import count
 from operator import add
 from typing import Literal
+from unittest import mock
 
 import pytest
 from streaming import Job, Shelf, after_each_crash, double, eager_fixture, numbers, rows  # noqa: F401
@@ -32,6 +33,7 @@ from anabranch import (
     node,
     source,
 )
+from anabranch.runtime import fold
 from anabranch.stores.runs import APPEND
 from anabranch.stores.schema import SPAN
 from anabranch.testing import TestEngine
@@ -502,3 +504,19 @@ async def test_one_sink_may_take_both_results_and_errors(store):
     shelf = Shelf()
     await gathered(store, into=shelf, errors=shelf, on_error="continue")
     assert (len(shelf.written), shelf.calls) == (10, [("open", None), "finish", "close"])
+
+
+async def test_results_behind_a_slow_item_are_put_away_in_few_bundles(durable):
+    last = asyncio.Event()
+
+    async def first_waits(n):
+        if n == 0:
+            await last.wait()
+        elif n == 2999:
+            last.set()
+        return n
+
+    flow = Flow("f", Job, Scatter(numbers, first_waits, into="out", concurrency=4))
+    with mock.patch.object(fold, "Blob", wraps=fold.Blob) as bundle:
+        assert (await durable.run(flow, Job(3000))).state.out == list(range(3000))
+    assert bundle.call_count == 3  # of about a thousand each

@@ -193,7 +193,8 @@ class Fold:
             await self._fold(self._next())
             if self._is_due():
                 await self.save()
-        if self._run.journal is not None and self._held > self._room:
+        # In large bundles, since each one is remembered for as long as it waits.
+        if self._run.journal is not None and self._held > max(self._room, EVERY):
             self._put_away()
         if self._overdue or self._is_due():
             await self.save()
