@@ -213,3 +213,15 @@ async def test_a_batch_whose_members_all_failed_beside_a_key_value_write_goes_on
     body = [count.route({"yes": [], "no": [], "failed": Wait("go")})]
     run = await durable.run(Flow("f", Job, Scatter(rows, body, batch=2)), Job(1))
     assert (await durable.signal(run.id, "go")).status == "completed"
+
+
+async def test_a_member_that_has_its_turn_at_a_key_waits_for_no_mate(durable):
+    @node(batch=True)
+    async def count(members: list[dict], ctx: Context):
+        seen = ctx.kv("counts").get("members", 0)
+        await asyncio.sleep(0)
+        ctx.kv("counts")["members"] = seen + len(members)
+
+    flow = Flow("f", Job, Scatter(rows, Try(count), batch=3))
+    await asyncio.wait_for(durable.run(flow, Job(12)), 20)
+    assert await durable.get_kv("counts") == {"members": 12}

@@ -51,9 +51,11 @@ async def serially(strand: Strand, once: Callable[[], Awaitable[T]]) -> T:
     except Conflict as conflict:
         turn = strand.run.host.turns.setdefault(conflict.args[0], asyncio.Lock())
     await call(strand, ACQUIRE, turn)
+    strand.has_turn = True
     try:
         while True:
             with suppress(Conflict):
                 return await once()
     finally:
+        strand.has_turn = False
         turn.release()

@@ -120,6 +120,8 @@ def is_sound(ports: Any, given: list[Any], members: list[Any]) -> bool:
 
 
 async def met(strand: Strand, step: Step[Single]) -> Outcome:
+    if strand.has_turn:  # it must not wait for mates that wait for it
+        return None
     for each in strand.ancestry():
         if each.meeting is not None and strand.run.suspects is None:
             meeting, index = each.meeting

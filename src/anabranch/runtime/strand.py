@@ -80,6 +80,8 @@ class Strand:
     """If it is a member of a batch, where it finds the others, and its index."""
     deputy: "Strand | None" = None
     """While a batch calls a node for such members, one whose try and pass they all share."""
+    has_turn = False
+    """Others wait for it to write a key that they have all read."""
     draft: "Draft | None" = None
     """What the call that has just returned did to the key-value store."""
 
