@@ -70,7 +70,11 @@ def _alone(
 
 def fates(scenario: f.Scenario, step: f.Scatter, who: int, attempt: int) -> set[Fate] | None:
     """All that an item may have come to by this attempt. None if it depends on time."""
-    for each in f.walk(step.bodies()):
+    inside = list(f.walk(step.bodies()))
+    flows = [step.body, *(getattr(each, "flow", getattr(each, "body", None)) for each in inside)]
+    if attempt > 1 and any(isinstance(it, f.Flow) and (it.pre or it.post) for it in flows):
+        return None  # a phase runs in each attempt, and sees how far the item had come
+    for each in inside:
         if getattr(each, "timeout", None) and not isinstance(getattr(each, "body", each), f.Node):
             return None
         if attempt > 1 and isinstance(each, f.Scatter) and (each.loose or each.sources):

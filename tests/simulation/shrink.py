@@ -55,7 +55,15 @@ def _cuts(scenario: f.Scenario) -> Iterator[Callable[[], object]]:
         for field in dataclasses.fields(each):
             plain = field.default
             if plain is not dataclasses.MISSING and getattr(each, field.name) != plain:
-                if field.name not in ("ports", "shielded", "member", "loose", "brisk", "shape"):
+                if field.name not in (
+                    "ports",
+                    "batch",
+                    "shielded",
+                    "member",
+                    "loose",
+                    "brisk",
+                    "shape",
+                ):
                     yield lambda each=each, name=field.name, plain=plain: setattr(each, name, plain)
         for name in ("routes", "needs", "branches"):
             for key in (parts := getattr(each, name, {})):
