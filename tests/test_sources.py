@@ -519,4 +519,4 @@ async def test_results_behind_a_slow_item_are_put_away_in_few_bundles(durable):
     flow = Flow("f", Job, Scatter(numbers, first_waits, into="out", concurrency=4))
     with mock.patch.object(fold, "Blob", wraps=fold.Blob) as bundle:
         assert (await durable.run(flow, Job(3000))).state.out == list(range(3000))
-    assert bundle.call_count == 3  # of about a thousand each
+    assert fold._SMALL_BUNDLES < bundle.call_count <= fold._SMALL_BUNDLES + 4

@@ -38,6 +38,7 @@ FOLDED, EARLY, LAYOUT = "folded", "early ", "layout"
 EVERY = 1024
 """The fewest results between two commits of the fold, unless time passes or there is a sink."""
 _PATIENCE = 1.0
+_SMALL_BUNDLES = 128
 
 
 class Block(NamedTuple):
@@ -193,8 +194,9 @@ class Fold:
             await self._fold(self._next())
             if self._is_due():
                 await self.save()
-        # In large bundles, since each one is remembered for as long as it waits.
-        if self._run.journal is not None and self._held > max(self._room, EVERY):
+        # Each bundle is remembered for as long as it waits, so they grow as they become many.
+        bundle = EVERY if len(self._early) >= _SMALL_BUNDLES else 0
+        if self._run.journal is not None and self._held > max(self._room, bundle):
             self._put_away()
         if self._overdue or self._is_due():
             await self.save()
