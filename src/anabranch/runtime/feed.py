@@ -8,6 +8,7 @@ from contextlib import aclosing, closing, suppress
 from gc import is_tracked
 from itertools import chain, islice
 from queue import SimpleQueue
+from sys import getrefcount
 from typing import Any, NamedTuple
 
 import msgspec
@@ -123,6 +124,11 @@ class Feed:
         is_owing = self._granted > self._taken and not (self.position.ended or self._closed)
         return self._taken + 1 if is_owing else 0
 
+    @property
+    def is_ready(self) -> bool:
+        """A thread that is quickly giving what it was asked for is let finish."""
+        return self._code.is_async or self._is_slow or self._ended or self._made >= self._granted
+
     def _lose_patience(self) -> None:
         self._is_slow = True
         if self._made > self._taken:
@@ -233,10 +239,12 @@ class Feed:
 
     def _give(self, items: Iterator[Any]) -> None:
         append, are_flat = self._items.append, False
+        item: Any = object()
+        alone = getrefcount(item)
         for item in items:
             # Python tracks no dict of scalars. It is taken to hold no array, if the first did not.
             if are_flat and type(item) is dict and not is_tracked(item):
-                append(item.copy())
+                append(item if getrefcount(item) == alone else item.copy())
             else:
                 self._leads = self._leads and self._marked == self._made
                 are_flat = not self._leads and _is_flat(item)

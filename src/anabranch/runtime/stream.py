@@ -151,7 +151,7 @@ class Streaming(Scattering):
 
     def _collect(self) -> None:
         for feed in self.feeds:
-            if not feed.position.ended:
+            if feed.is_ready and not feed.position.ended:
                 before, error = feed.position, feed.error
                 if (items := feed.take()) or feed.position != before:
                     self._log(feed, items)

@@ -32,8 +32,8 @@ _pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().dec
 
 
 class _Column(NamedTuple):
-    kept: list[Any] | None
-    """Its values, if none of them can change."""
+    kept: tuple[Any, ...] | None
+    """Its values, if none of them can change. The collector soon leaves such a tuple alone."""
     stored: bytes | list[Wire] | None
     """None until it is asked for, if the values are plain."""
 
@@ -42,19 +42,20 @@ class _Column(NamedTuple):
         kinds = set(map(type, values))
         if kinds <= _PLAIN:
             try:
-                return cls(values, _packed(values) if packs else None)
+                return cls(tuple(values), _packed(values) if packs else None)
             except (OverflowError, UnicodeError):
                 pass
-        return cls(values if kinds <= FROZEN else None, [codec.encode(each, 1) for each in values])
+        return cls(tuple(values) if kinds <= FROZEN else None, [codec.encode(each, 1) for each in values])
 
-    def values(self, codec: Codec) -> list[Any]:
+    def values(self, codec: Codec) -> Sequence[Any]:
         return _decoded(codec, self.stored) if self.kept is None else self.kept
 
     def pick(self, places: Sequence[int]) -> "_Column":
-        kept, wires = (
-            list(map(each.__getitem__, places)) if isinstance(each, list) else None for each in self
+        kept, stored = self
+        return _Column(
+            None if kept is None else tuple(map(kept.__getitem__, places)),
+            list(map(stored.__getitem__, places)) if isinstance(stored, list) else None,
         )
-        return _Column(kept, wires)
 
 
 def _packed(values: list[Any]) -> bytes:
@@ -205,7 +206,7 @@ def _is_encodable(name: str) -> bool:
     return name.isascii() or name.encode(errors="replace").decode() == name
 
 
-def _put(rows: list[Any], shape: Shape | None, name: str | None, values: list[Any]) -> None:
+def _put(rows: list[Any], shape: Shape | None, name: str | None, values: Sequence[Any]) -> None:
     if name is None:
         rows[:] = values
         return

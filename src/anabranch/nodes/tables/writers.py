@@ -37,7 +37,9 @@ class _FileWriter(Writer):
         self._path = file if grow else draft_of(file, key)
 
     def resume(self, position: Any) -> Writer:
-        self._mark, self.knows = position or (None, self.knows)
+        self._mark, self.knows, key = position or (None, self.knows, self._key)
+        if key != self._key and self._path == self._file:
+            raise BadFile(self._file, "is another run's, which this one was forked from.")
         self._is_saved = position is not None
         if not (position and not self._path.exists() and self._is_published()):
             self._draft = self._open()
@@ -69,7 +71,7 @@ class _FileWriter(Writer):
     def save(self) -> Any:
         if self._draft is not None:
             self._mark, self._is_saved = self._draft.save(), True
-        return [self._mark, self.knows]
+        return [self._mark, self.knows, self._key]
 
     def finish(self) -> None:
         if self._draft is not None and self._path != self._file:
