@@ -16,7 +16,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-ROWS, FEWER, SIZE, ROUNDS = 5_000_000, 500_000, 1000, 3
+ROWS, FEWER, ROUNDS = 5_000_000, 500_000, 3
+WAYS = {
+    "plain loop": ("plain", "same", 5000, 1),
+    "batch=5000, concurrency=4": ("ours", "same", 5000, 4),
+    "the same with read_csv": ("ours", "built in", 5000, 4),
+    "plain loop, 1,000 at a time": ("plain", "same", 1000, 1),
+    "batch=1000": ("ours", "same", 1000, 16),
+}
 RATES = {"EUR": 1.08, "USD": 1.0, "GBP": 1.27}
 Row = dict[str, Any]
 
@@ -46,10 +53,10 @@ def read(state: Any) -> Iterator[Row]:
         yield from csv.DictReader(file)
 
 
-def plain(path: str, reader: str) -> Any:
+def plain(path: str, reader: str, size: int, concurrency: int) -> Any:
     totals: dict[str, int] = {}
     rows = read({"path": path})
-    while batch := list(islice(rows, SIZE)):
+    while batch := list(islice(rows, size)):
         for step in (parse, convert, label):
             step(batch)
         for row in batch:
@@ -57,12 +64,13 @@ def plain(path: str, reader: str) -> Any:
     return totals
 
 
-def ours(path: str, reader: str) -> Any:
+def ours(path: str, reader: str, size: int, concurrency: int) -> Any:
     from anabranch import Engine, Flow, Reduce, Scatter, node, nodes
 
     over = read if reader == "same" else nodes.read_csv.with_(path=path)
     body = [node(each, batch=True) for each in (parse, convert, label)]
-    flow = Flow("rows", dict, Scatter(over, body, batch=SIZE, into=Reduce("totals", total, {})))
+    into = Reduce("totals", total, {})
+    flow = Flow("rows", dict, Scatter(over, body, batch=size, concurrency=concurrency, into=into))
     with tempfile.TemporaryDirectory() as folder:
         with Engine(Path(folder, "runs.db")) as engine:
             totals = engine.sync.run(flow, {"path": path}).state["totals"]
@@ -88,40 +96,40 @@ def measure(*arguments: object) -> dict[str, Any]:
 
 
 def main(folder: Path) -> bool:
-    ways = {"plain": ("plain", "same"), "ours": ("ours", "same"), "read_csv": ("ours", "built in")}
     medians: dict[tuple[int, str], dict[str, float]] = {}
     print("| Rows | Way | µs a row | Peak MB | Store MB |\n" + "|---" * 5 + "|")
     for count in (FEWER, ROWS):
         write(path := folder / "rows.csv", count)
         rounds = [
-            {name: measure(way, path, reader) for name, (way, reader) in ways.items()}
+            {name: measure(way, path, *rest) for name, (way, *rest) in WAYS.items()}
             for _ in range(ROUNDS)
         ]
-        assert all(
-            run["totals"] == each["plain"]["totals"] for each in rounds for run in each.values()
-        )
-        for name in ways:
+        assert len({json.dumps(run["totals"]) for each in rounds for run in each.values()}) == 1
+        for name in WAYS:
             keys = ("seconds", "peak", "store")
             found = {key: statistics.median(each[name][key] for each in rounds) for key in keys}
             medians[count, name] = found
-            cells = (
-                f"{found['seconds'] / count * 1e6:.2f} | {found['peak']:.0f} | {found['store']:.0f}"
+            each_row, sizes = found["seconds"] / count * 1e6, (found["peak"], found["store"])
+            print(
+                f"| {count:,} | {name} | {each_row:.2f} | {sizes[0]:.0f} | {sizes[1]:.0f} |",
+                flush=True,
             )
-            print(f"| {count:,} | {name} | {cells} |", flush=True)
-    slower = medians[ROWS, "ours"]["seconds"] / medians[ROWS, "plain"]["seconds"]
-    larger = medians[ROWS, "ours"]["peak"] / medians[FEWER, "ours"]["peak"]
-    print(f"\nTime: {slower:.2f} times the plain loop's (limit 2).")
-    print(f"Memory: {larger:.2f} times that for a tenth of the rows (limit 1.2).")
+    loop, engine, *_ = WAYS
+    slower = medians[ROWS, engine]["seconds"] / medians[ROWS, loop]["seconds"]
+    larger = medians[ROWS, engine]["peak"] / medians[FEWER, engine]["peak"]
+    print(f"\nWith {engine}: {slower:.2f} times the plain loop's time (limit 2),")
+    print(f"and {larger:.2f} times the memory for a tenth of the rows (limit 1.2).")
     return slower <= 2 and larger <= 1.2
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
+        way, path, reader, *numbers = sys.argv[1:]
         began = time.perf_counter()
-        totals = {"plain": plain, "ours": ours}[sys.argv[1]](*sys.argv[2:])
+        totals = {"plain": plain, "ours": ours}[way](path, reader, *map(int, numbers))
         seconds, usage = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF)
-        found = {"seconds": seconds, "cpu": time.process_time(), "peak": usage.ru_maxrss / 1024}
-        print(json.dumps(found | {"store": STORE[-1] / 2**20, "totals": totals}))
+        found = {"seconds": seconds, "peak": usage.ru_maxrss / 1024, "store": STORE[-1] / 2**20}
+        print(json.dumps(found | {"totals": totals}))
     else:
         with tempfile.TemporaryDirectory() as name:
             sys.exit(not main(Path(name)))

@@ -29,11 +29,13 @@ class Batcher:
         self._due: dict[Any, float] = {}
 
     def add(self, indexes: Sequence[int], items: list[Any], keys: list[Any] | None) -> None:
-        if keys is None and not self.open and len(items) == self._size <= self._held:
-            self.full.append(Members(indexes, items))
-        elif keys is None:
+        if keys is None:
             at, size = 0, min(self._size, self._held)
             while at < len(items):
+                if not self.open and len(items) - at >= size:
+                    self.full.append(Members(indexes[at : at + size], items[at : at + size]))
+                    at += size
+                    continue
                 members = self.open.setdefault(None, Members([], []))
                 end = at + size - len(members.items)
                 members.indexes.extend(indexes[at:end])

@@ -28,7 +28,7 @@ from anabranch.state.readonly import read_only
 from anabranch.state.table import Table, refusals, revise
 
 PULLED, SOURCES = "pulled ", "sources"
-_MOST = 256
+_MOST = 1024
 """Items that one source is asked for at once, unless a batch has more."""
 
 
@@ -122,9 +122,8 @@ class Streaming(Scattering):
         if self.failure is not None:
             self._cut_off()
         elif live and (room := self._room()) > 0:
-            share = min(
-                -(-room // len(live)), max(self._size - self._open, _MOST * (self._size < _MOST))
-            )
+            most = max(_MOST // self._size, 1) * self._size - self._open
+            share = min(-(-room // len(live)), most)
             for feed in live:
                 feed.ask(share, 0.02 if self._batcher else 0.001)
         elif not live and self._listed is None:
@@ -262,8 +261,14 @@ class Streaming(Scattering):
     # Batches
 
     def _depart(self, members: Members) -> Convoy:
-        # A batch is mostly one pull, whose table need not be made again.
-        table = self._latest[1] if members.indexes == self._latest[0] else None
+        # A batch is mostly from the last pull, whose table need not be made again.
+        (pulled, table), indexes = self._latest, members.indexes
+        if table is None or indexes[0] < pulled.start:
+            table = None
+        elif type(indexes) is range:
+            table = table.pick(range(indexes.start - pulled.start, indexes.stop - pulled.start))
+        else:
+            table = table.pick([index - pulled.start for index in indexes])
         convoy = self._convoys[members.indexes[0]] = Convoy(self, members, table)
         self.fresh.append(convoy)
         return convoy

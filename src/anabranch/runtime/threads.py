@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -16,51 +16,88 @@ _IDLE = 30
 
 
 class Threads:
+    """Jobs wait in one queue, and whenever it holds any, one thread has been called for them.
+
+    That thread gets the interpreter as soon as the others block, so no job waits for another. Quick
+    jobs are meanwhile done by a thread that has it already, which spares each a costly hand-over.
+    """
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._idle: list[SimpleQueue[Any]] = []
+        self._jobs: deque[list[Any]] = deque()
+        self._idle: list[SimpleQueue[None]] = []
         self._posted: deque[tuple[Any, ...]] = deque()
-        self._announced = self._closed = False
+        self._called = self._announced = self._closed = False
 
     def run(self, function: Callable[..., Any], *args: Any) -> asyncio.Future[Outcome]:
         """Cancelling the future abandons the thread."""
         future = self._loop.create_future()
-        try:
-            jobs = self._idle.pop()
-        except IndexError:
-            jobs = SimpleQueue()
-            threading.Thread(target=self._work, args=(jobs,), name="anabranch", daemon=True).start()
-        jobs.put([future, contextvars.copy_context(), function, args])
+        self._jobs.append([future, contextvars.copy_context(), function, args])
+        if not self._called:
+            self._call()
         return future
 
-    def _work(self, jobs: SimpleQueue[Any]) -> None:
-        while not self._closed or not jobs.empty():
+    def _call(self) -> None:
+        self._called = True
+        try:
+            self._idle.pop().put(None)
+        except IndexError:
             try:
-                job = jobs.get(timeout=_IDLE)
-            except Empty:
-                with suppress(ValueError):  # someone has just taken us, so a job is on its way
-                    self._idle.remove(jobs)
-                    return
-                continue
-            if job is not None:
-                self._do(jobs, job)
-                del job
+                threading.Thread(target=self._work, name="anabranch", daemon=True).start()
+            except RuntimeError as error:  # the system allows no more
+                self._called = False
+                for job in self._queued():
+                    self.post(_resolve, job[0], (None, error))
 
-    def _do(self, jobs: Any, job: list[Any]) -> None:
+    def _queued(self) -> Iterator[list[Any]]:
+        with suppress(IndexError):
+            while True:
+                yield self._jobs.popleft()
+
+    def _work(self) -> None:
+        bell: SimpleQueue[None] = SimpleQueue()
+        while True:
+            self._called = False
+            self._announce()  # what a thread that is busy again has left to us
+            for job in self._queued():
+                if self._jobs and not self._called:
+                    self._call()
+                self._do(job)
+                del job
+            self._idle.append(bell)
+            self._announce()
+            if not self._is_called(bell):
+                return
+
+    def _is_called(self, bell: SimpleQueue[None]) -> bool:
+        try:
+            bell.get(timeout=0 if self._closed else _IDLE)
+        except Empty:
+            with suppress(ValueError):  # someone has just taken us, so the bell is about to ring
+                self._idle.remove(bell)
+                return False
+            bell.get()
+        return True
+
+    def _do(self, job: list[Any]) -> None:
         future, context, function = job[:3]
+        if not self._called:
+            self._announce()
         outcome: Outcome
         try:
             # Popped, so that nothing here still holds the state when its commit counts holders.
             outcome = (context.run(function, *job.pop()), None)
         except BaseException as error:
             outcome = (None, error)
-        self._idle.append(jobs)
-        self.post(_resolve, future, outcome)
+        self._posted.append((_resolve, future, outcome))
 
     def post(self, *call: Any) -> None:
         """Call on the event loop, in order. A burst of calls wakes the loop once."""
         self._posted.append(call)
-        if not self._announced:
+        self._announce()
+
+    def _announce(self) -> None:
+        if self._posted and not self._announced:
             self._announced = True
             with suppress(RuntimeError):  # an abandoned thread has outlived the loop
                 self._loop.call_soon_threadsafe(self._drain)
@@ -73,8 +110,9 @@ class Threads:
 
     def close(self) -> None:
         self._closed = True
-        for jobs in self._idle.copy():
-            jobs.put(None)
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().put(None)
 
 
 def _resolve(future: asyncio.Future[Outcome], outcome: Outcome) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from itertools import chain, repeat
 from operator import attrgetter, is_, itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 import msgspec
@@ -23,6 +23,8 @@ from anabranch.state.masking import refuse_revealed, refused
 from anabranch.state.reach import Writes
 from anabranch.state.records import Shape, shape_of
 from anabranch.state.wire import Wire, same
+
+T = TypeVar("T")
 
 _PLAIN = SCALARS - {Blob}
 FROZEN = SCALARS | {dt.date, dt.datetime, dt.time, dt.timedelta, Decimal, UUID}
@@ -45,7 +47,9 @@ class _Column(NamedTuple):
                 return cls(tuple(values), _packed(values) if packs else None)
             except (OverflowError, UnicodeError):
                 pass
-        return cls(tuple(values) if kinds <= FROZEN else None, [codec.encode(each, 1) for each in values])
+        return cls(
+            tuple(values) if kinds <= FROZEN else None, [codec.encode(each, 1) for each in values]
+        )
 
     def values(self, codec: Codec) -> Sequence[Any]:
         return _decoded(codec, self.stored) if self.kept is None else self.kept
@@ -53,9 +57,15 @@ class _Column(NamedTuple):
     def pick(self, places: Sequence[int]) -> "_Column":
         kept, stored = self
         return _Column(
-            None if kept is None else tuple(map(kept.__getitem__, places)),
-            list(map(stored.__getitem__, places)) if isinstance(stored, list) else None,
+            None if kept is None else tuple(picked(kept, places)),
+            list(picked(stored, places)) if isinstance(stored, list) else None,
         )
+
+
+def picked(values: Sequence[T], places: Sequence[int]) -> Sequence[T]:
+    if type(places) is range:
+        return values[places.start : places.stop]
+    return list(map(values.__getitem__, places))
 
 
 def _packed(values: list[Any]) -> bytes:
