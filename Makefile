@@ -10,7 +10,7 @@ demo: .venv/.examples
 	$(BIN)/anabranch run examples/images/flow.py --input '{"outage": 0.5}'
 
 test: .venv/.dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 soak: .venv/.dev
 	cd tests && ../$(BIN)/python -m simulation --jobs 2 $(SOAK)
