@@ -33,7 +33,7 @@ from anabranch import (
 from anabranch.runtime import records
 from anabranch.state.codec import Codec
 from anabranch.state.reach import writes_of
-from anabranch.state.table import Table, revise
+from anabranch.state.table import Packed, Table, revise
 from anabranch.state.wire import same
 from anabranch.testing import TestEngine
 
@@ -340,15 +340,18 @@ ROWS = st.one_of(
         VALUES, st.fixed_dictionaries({"a": SCALARS, "": VALUES}),
         st.builds(Parcel, SCALARS, tags=VALUES),
         st.dictionaries(st.sampled_from(["a", 1]), VALUES), st.just({}),
+        st.fixed_dictionaries({"a": SCALARS}),
     )
 )  # fmt: skip
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
-@given(ROWS, ROWS, st.booleans())
-def test_a_table_gives_back_exactly_what_it_was_made_of(first, second, in_part):
+@given(ROWS, ROWS, st.booleans(), st.booleans())
+def test_a_table_gives_back_exactly_what_it_was_made_of(first, second, in_part, packs):
     codec = Codec([Parcel])
-    before = Table.of(codec, first)
+    piece = packs and Packed.of(first)
+    before = Table.of_packed(codec, [piece]) if piece else Table.of(codec, first)
+    assert same(codec.encode(before.pick([0, 2]).rows()), codec.encode(first[::2]))
     assert same(codec.encode(revise(codec, before.changes, 3)), codec.encode(first))
     if in_part and all(type(each) is dict for each in first):
         second = [old | {"b": new} for old, new in zip(first, second, strict=True)]

@@ -33,7 +33,12 @@ class Batcher:
             at, size = 0, min(self._size, self._held)
             while at < len(items):
                 if not self.open and len(items) - at >= size:
-                    self.full.append(Members(indexes[at : at + size], items[at : at + size]))
+                    self.full.append(
+                        Members(
+                            indexes[at : at + size],
+                            items if len(items) == size else items[at : at + size],
+                        )
+                    )
                     at += size
                     continue
                 members = self.open.setdefault(None, Members([], []))

@@ -156,11 +156,9 @@ class Convoy:
         scatter, flow = self._scatter, plan.definition
         if scatter.item or scatter.inputs or scatter.parameters or flow.defaults:
             return False
-        return (
-            flow.state is Any
-            or {flow.state} >= set(map(type, rows))
-            or (flow.state == dict[str, Any] and {dict} >= set(map(type, rows)))
-        )
+        is_packed = self._first is not None and not self._first.holds_values
+        kinds = {dict} if is_packed else set(map(type, rows))
+        return flow.state is Any or kinds <= {dict if flow.state == dict[str, Any] else flow.state}
 
     def _assemble(self, plan: Plan, group: _Group) -> tuple[_Group, dict[int, BaseException]]:
         states, unmade = {}, dict[int, BaseException]()
@@ -251,7 +249,8 @@ class Convoy:
     async def _pass(self, step: Step[Any] | None, group: _Group) -> None:
         if step is not None:
             self.strand.step = step
-        if group.table is None:
+        is_opaque = step and not writes_of(step.code.function, batch=step.code.batch)
+        if group.table is None or (is_opaque and not group.table.holds_values):
             group = group._replace(table=Table.of(self._codec, group.rows, stores=False))
         if step is None or step.code.batch:
             await self._together(step, group, retries=True)
@@ -300,7 +299,9 @@ class Convoy:
         strand.visits[strand.step.id] = visit
         if settings.rate is not None:
             await take_turn(strand, settings.rate)
-        outcome = await call(strand, code, given := group.rows.copy(), settings.timeout)
+        # One whose code shows what it writes does nothing to the list itself.
+        given = group.rows if writes_of(code.function, batch=True) else group.rows.copy()
+        outcome = await call(strand, code, given, settings.timeout)
         if step is None and outcome is None:
             outcome = [None] * len(group.rows)
         elif not is_sound(given if outcome is None else outcome, given, group.rows):
@@ -414,11 +415,14 @@ class Convoy:
         indexes = self._indexes(group)
         values = group.rows if fold.wanted else [None] * len(indexes)
         self._finished.append(group.places)
-        at = 0
+        at, whole = 0, slice(0, len(values))
         for start, end in _compact(indexes):
             part, at = slice(at, at + end - start), at + end - start
             items = partial(_items, first, group.places[part])
-            fold.take(start, Block([port] * (end - start), values[part], items))
+            fold.take(
+                start,
+                Block([port] * (end - start), values if part == whole else values[part], items),
+            )
 
     def _set_aside(
         self, step: Step[Any] | None, one: _Group, error: BaseException, *, tried: bool

@@ -5,6 +5,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, closing, suppress
+from functools import reduce
 from gc import is_tracked
 from itertools import chain, islice
 from queue import SimpleQueue
@@ -18,11 +19,11 @@ from anabranch.runtime.code import Code
 from anabranch.runtime.context import Context
 from anabranch.runtime.strand import Strand
 from anabranch.state.codec import Codec
-from anabranch.state.table import FROZEN
+from anabranch.state.table import FROZEN, Packed, Table
 from anabranch.state.wire import Packer, Wire, same
 
 _END: Any = object()
-_STRIDE = 1024
+_STRIDE, _PIECE = 1024, 250
 
 
 class SourceChanged(Refusal):
@@ -80,6 +81,7 @@ class Feed:
         self._context = _SourceContext(strand)
         self._context._feed = self
         self._items: list[Any] = []
+        self._pieces: list[Packed] = []
         self._marks: deque[tuple[int, Wire]] = deque()
         """Each cursor that was set, after how many items."""
         self._before = self._taken = self._granted = 0
@@ -109,6 +111,7 @@ class Feed:
         # The source is at rest, since it has given all that it was asked for.
         self._before, self._granted = self._taken, self._granted + count
         self._items.clear()
+        self._pieces = []
         if self._code.is_async:
             self._more.set()
             return
@@ -145,10 +148,25 @@ class Feed:
         while marks and marks[0][0] < self._taken + (not leads):
             after, cursor = marks.popleft()
             since, digest, fresh = 0, 0, items[after - first :]
-        if self._run.journal is not None:
-            digest = digest_of(self._codec, fresh, digest)
         self.position = Position(cursor, since + len(fresh), digest, leads, ended)
         return items
+
+    def table_of(self, items: list[Any]) -> Table | None:
+        """Of what was last taken, if the source's thread has packed just that."""
+        pieces = self._pieces[:]
+        fits = len(items) == self._taken - self._before == sum(each.size for each in pieces) > 0
+        if fits and all(each.names == pieces[0].names for each in pieces):
+            return Table.of_packed(self._codec, pieces)
+        return None
+
+    def sum_up(self, items: list[Any], packed: list[bytes] | None) -> None:
+        """Add what was last taken to the position's checksum. `packed` has all its values."""
+        since, digest = self.position.since, self.position.digest
+        if packed is not None and since >= len(items):
+            digest = reduce(_crc, packed, digest)
+        else:
+            digest = digest_of(self._codec, items[max(len(items) - since, 0) :], digest)
+        self.position = self.position._replace(digest=digest)
 
     def confirm(self) -> None:
         """All that was taken has been logged."""
@@ -226,7 +244,7 @@ class Feed:
                 items = self._skipping(source)
                 while count and not self._closed:
                     goal = self._made + count
-                    self._give(islice(items, count))
+                    self._fill(items, count)
                     if self._granted == goal > self._made:
                         break
                     self._run.host.threads.post(self._wake)
@@ -236,6 +254,18 @@ class Feed:
         finally:
             self._ended = True
             self._run.host.threads.post(self._wake)
+
+    def _fill(self, items: Iterator[Any], count: int) -> None:
+        """It packs what it gives a few at a time, while they are still in the processor's cache."""
+        granted, pieces = self._granted, self._pieces
+        for start in range(0, count, _PIECE):
+            self._give(islice(items, wanted := min(_PIECE, count - start)))
+            if self._granted != granted or self._closed:  # the last was taken, and more asked for
+                return
+            if not self._is_slow and (piece := Packed.of(self._items[start:])):
+                pieces.append(piece)
+            if len(self._items) < start + wanted:
+                return
 
     def _give(self, items: Iterator[Any]) -> None:
         append, are_flat = self._items.append, False
@@ -304,19 +334,18 @@ def _is_flat(item: Any) -> bool:
 
 
 def digest_of(codec: Codec, items: list[Any], digest: int) -> int:
-    """A checksum that is the same however the items are divided."""
-    if not any(map(is_tracked, items)):  # so there is no set, whose order would vary
-        with suppress(*_UNPACKABLE):
-            header = 1 if len(items) < 1 << 4 else 3 if len(items) < 1 << 16 else 5
-            return zlib.crc32(memoryview(msgspec.msgpack.encode(items))[header:], digest)
-    for item in items:
-        item = item.item if type(item) is Bad else item
-        if type(item) is dict:
-            with suppress(*_UNPACKABLE):
-                fields = {key: msgspec.Raw(_packed(codec, each)) for key, each in item.items()}
-                item = msgspec.Raw(msgspec.msgpack.encode(fields))
-        digest = zlib.crc32(_packed(codec, item), digest)
-    return digest
+    """A checksum of their values, which is the same however the items are divided."""
+    items = [each.item if type(each) is Bad else each for each in items]
+    values = list(chain.from_iterable(it.values() if type(it) is dict else [it] for it in items))
+    try:
+        return _crc(digest, _pack(values))
+    except _UNPACKABLE:
+        return zlib.crc32(b"".join(_packed(codec, each) for each in values), digest)
+
+
+def _crc(digest: int, packed: bytes) -> int:
+    """Of the elements of a list in MessagePack, without the header that counts them."""
+    return zlib.crc32(memoryview(packed)[{0xDC: 3, 0xDD: 5}.get(packed[0], 1) :], digest)
 
 
 def _packed(codec: Codec, value: Any) -> bytes:

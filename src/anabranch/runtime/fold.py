@@ -224,6 +224,8 @@ class Fold:
             blocks.append(block)
             end += len(block.ports)
         self._held -= end - self.folded
+        if len(blocks) == 1:
+            return Results(range(self.folded, end), *blocks[0])
         ports, values = (list(chain.from_iterable(each[at] for each in blocks)) for at in (0, 1))  # type: ignore[misc]
 
         def items() -> list[Any]:

@@ -116,7 +116,7 @@ class Meeting:
 def is_sound(ports: Any, given: list[Any], members: list[Any]) -> bool:
     """Whether there is one port for each member, and they are still in their order."""
     fits = isinstance(ports, list | tuple) and len(ports) == len(given) == len(members)
-    return fits and all(map(is_, given, members))
+    return fits and (given is members or all(map(is_, given, members)))
 
 
 async def met(strand: Strand, step: Step[Single]) -> Outcome:

@@ -125,7 +125,7 @@ class Streaming(Scattering):
             most = max(_MOST // self._size, 1) * self._size - self._open
             share = min(-(-room // len(live)), most)
             for feed in live:
-                feed.ask(share, 0.02 if self._batcher else 0.001)
+                feed.ask(share, max(0.02, share * 2e-5) if self._batcher else 0.001)
         elif not live and self._listed is None:
             self._flush()
         self.hands_wanted = len(self.fresh)
@@ -162,11 +162,12 @@ class Streaming(Scattering):
         strand, indexes = self.strand, range(self.total, self.total + len(items))
         codec, stores = strand.run.codec, strand.run.journal is not None
         errors: dict[int, BaseException] = {}
-        for at, each in enumerate(items if Bad in set(map(type, items)) else ()):
+        table, pulled = feed.table_of(items), items
+        for at, each in enumerate(() if table else items):
             if type(each) is Bad:
                 errors[at], items[at] = each
         try:
-            table = Table.of(codec, items, stores=stores) if items else None
+            table = table or (Table.of(codec, items, stores=stores) if items else None)
         except ValueRefused as refusal:
             if not self.tolerant:
                 self.give_up(strand.fail(refusal))
@@ -178,6 +179,7 @@ class Streaming(Scattering):
             strand.log(records.NOTE, f"{PULLED}{self.total}", 0, [len(items), table.changes])
             self._pulls.append(indexes)
         if stores:
+            feed.sum_up(pulled, table.packed if table and pulled is items else None)
             self._positions[feed.label] = list(feed.position)
             strand.log(records.NOTE, SOURCES, 0, [indexes.stop, self._positions.copy()])
         self.total, self._latest = indexes.stop, (indexes, table)

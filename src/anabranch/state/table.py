@@ -3,12 +3,15 @@
 Where they are dicts or records with the same fields, finding and encoding what has changed takes a
 few passes at C speed, and not a Python call for each field of each. The stored form of a table is
 `[tag, names, columns]`. It leaves out the columns that an earlier table has, and a column of plain
-scalars is its MessagePack, which those who only pass it on need not decode.
+scalars is its MessagePack, which those who only pass it on need not decode. The columns of a
+first table may also be a list of such bytes, which hold all the values row after row.
 """
 
 import datetime as dt
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from decimal import Decimal
+from functools import cache, partial
 from itertools import chain, repeat
 from operator import attrgetter, is_, itemgetter
 from typing import Any, NamedTuple, TypeVar
@@ -34,8 +37,8 @@ _pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().dec
 
 
 class _Column(NamedTuple):
-    kept: tuple[Any, ...] | None
-    """Its values, if none of them can change. The collector soon leaves such a tuple alone."""
+    kept: tuple[Any, ...] | Callable[[], Sequence[Any]] | None
+    """Its values if none of them can change, or what unpacks those."""
     stored: bytes | list[Wire] | None
     """None until it is asked for, if the values are plain."""
 
@@ -52,10 +55,14 @@ class _Column(NamedTuple):
         )
 
     def values(self, codec: Codec) -> Sequence[Any]:
-        return _decoded(codec, self.stored) if self.kept is None else self.kept
+        if self.kept is None:
+            return _decoded(codec, self.stored)
+        return self.kept() if callable(self.kept) else self.kept
 
     def pick(self, places: Sequence[int]) -> "_Column":
         kept, stored = self
+        if callable(kept):
+            return _Column(lambda: picked(kept(), places), None)
         return _Column(
             None if kept is None else tuple(picked(kept, places)),
             list(picked(stored, places)) if isinstance(stored, list) else None,
@@ -85,10 +92,30 @@ _Layout = tuple[Shape | None, list[str] | None, Callable[[int, str], list[Any] |
 column by its number and name, or None if that is known to be as it was."""
 
 
+class Packed(NamedTuple):
+    """Dicts with the same keys and plain scalars for values."""
+
+    names: list[str]
+    size: int
+    data: bytes
+
+    @classmethod
+    def of(cls, rows: list[Any]) -> "Packed | None":
+        if set(map(type, rows)) == {dict} and (names := list(rows[0])) and _agree(rows, names):
+            flat = list(chain.from_iterable(map(dict.values, rows)))
+            if _PLAIN.issuperset(map(type, flat)):
+                with suppress(OverflowError, UnicodeError, ValueRefused):
+                    _packed(names)
+                    return cls(names, len(rows), _packed(flat))
+        return None
+
+
 class Table:
     """`changes` is its stored form: what `revise` needs to get here from the table before it."""
 
     changes: Wire = None
+    packed: list[bytes] | None = None
+    """If it holds its values only as bytes: all of them, row after row, in a few pieces."""
 
     def __init__(self, codec: Codec, tag: str | None, names: list[str] | None, size: int) -> None:
         self._codec, self._tag, self.names, self._size = codec, tag, names, size
@@ -112,7 +139,7 @@ class Table:
         changed: dict[str, Wire] = {}
         for at, name in enumerate([_WHOLE] if names is None else names):
             values, former = column_of(at, name), old.get(name)
-            kept = former and former.kept
+            kept = former.kept if former and isinstance(former.kept, tuple) else None
             if former and (values is None or (kept is not None and all(map(is_, values, kept)))):
                 table._columns[name] = former
                 continue
@@ -128,6 +155,20 @@ class Table:
                 codec.encode(names)
             table.changes = [table._tag, names, changed]
         return table
+
+    @classmethod
+    def of_packed(cls, codec: Codec, pieces: list["Packed"]) -> "Table":
+        """It cannot tell which of its values a later table has left alone."""
+        names, packed = pieces[0].names, [each.data for each in pieces]
+        table = cls(codec, None, names, sum(each.size for each in pieces))
+        columns = cache(partial(_columns, names, packed))
+        table._columns = {name: _Column(partial(_one, columns, name), None) for name in names}
+        table.packed, table.changes = packed, [None, names, packed]
+        return table
+
+    @property
+    def holds_values(self) -> bool:
+        return not any(callable(each.kept) for each in self._columns.values())
 
     def _written(self, rows: list[Any], writes: Writes) -> _Layout | None:
         """Like `_layout`, without a look at the fields that cannot have changed."""
@@ -153,6 +194,8 @@ class Table:
         return shape, names, column_of
 
     def pick(self, places: Sequence[int]) -> "Table":
+        if len(places) == self._size:
+            return self
         table = Table(self._codec, self._tag, self.names, len(places))
         table._columns = {name: each.pick(places) for name, each in self._columns.items()}
         return table
@@ -166,7 +209,10 @@ class Table:
 def revise(codec: Codec, changes: Wire, rows: list[Any] | int) -> list[Any]:
     """New rows, from a table's stored form and the rows before it, or else their number."""
     tag, names, stored = changes
-    columns = {name: _decoded(codec, each) for name, each in stored.items()}
+    if isinstance(stored, list):
+        columns = _columns(names, stored)
+    else:
+        columns = {name: _decoded(codec, each) for name, each in stored.items()}
     if isinstance(rows, int):
         return _built(codec, tag, names, columns, rows)
     if names is None:
@@ -200,16 +246,24 @@ def _layout(codec: Codec, rows: list[Any]) -> _Layout:
     if cls is dict or shape:
         fields: list[Any] = shape.read_all(rows) if shape else rows
         names = list(fields[0])
-        if _agree(fields, names) and all(
-            type(name) is str and _is_encodable(name) for name in names
-        ):
+        if _agree(fields, names):
             flat = list(chain.from_iterable(map(dict.values, fields)))
             return shape, names, lambda at, _: flat[at :: len(names)]
     return None, None, lambda *_: rows.copy()
 
 
 def _agree(fields: list[Any], names: list[str]) -> bool:
-    return list(chain.from_iterable(fields)) == names * len(fields)
+    are_text = all(type(name) is str and _is_encodable(name) for name in names)
+    return are_text and list(chain.from_iterable(fields)) == names * len(fields)
+
+
+def _columns(names: list[str], packed: list[bytes]) -> dict[str, list[Any]]:
+    flat = list(chain.from_iterable(map(_unpack, packed)))
+    return {name: flat[at :: len(names)] for at, name in enumerate(names)}
+
+
+def _one(columns: Callable[[], dict[str, list[Any]]], name: str) -> list[Any]:
+    return columns()[name]
 
 
 def _is_encodable(name: str) -> bool:
