@@ -12,10 +12,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from graphlib import TopologicalSorter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from anabranch.model.address import Address
-from anabranch.model.errors import FailedEnd, ProcessKilled, Refusal, UndeclaredPort, ValueRefused
+from anabranch.model.errors import FailedEnd, ProcessKilled, Refusal, ValueRefused
 from anabranch.model.graph import DONE, FAILED, Placement, Single, Terminal
 from anabranch.model.retry import Retry
 from anabranch.runtime import entries, records, single
@@ -25,6 +25,7 @@ from anabranch.runtime.code import Code
 from anabranch.runtime.embedded import assembled
 from anabranch.runtime.failure import Failure, Stopped
 from anabranch.runtime.fold import Block
+from anabranch.runtime.group import Group, errors_in, misshapen, numbers_in, ports_in, spans_of
 from anabranch.runtime.meeting import Meeting, is_sound
 from anabranch.runtime.pace import take_turn
 from anabranch.runtime.rollcall import Alone, member_address, roll_call
@@ -41,30 +42,6 @@ if TYPE_CHECKING:
 
 BATCH = "batch "
 MEMBERS, MOVES = "members", "moves"
-
-
-class _Group(NamedTuple):
-    """`places` are the members' in the batch, in order. `table` is their last commit, if known."""
-
-    places: Sequence[int]
-    rows: list[Any]
-    table: Table | None = None
-
-    def pick(self, chosen: Sequence[int]) -> "_Group":
-        if len(chosen) == len(self.rows):
-            return self
-        places, rows = (list(map(each.__getitem__, chosen)) for each in (self.places, self.rows))
-        return _Group(places, rows, self.table and self.table.pick(chosen))
-
-    def anew(self) -> "_Group":
-        """Without what a call that did not commit has done to its rows."""
-        assert self.table is not None
-        return self._replace(rows=self.table.rows())
-
-    def joined(self, other: "_Group") -> "_Group":
-        places, rows = [*self.places, *other.places], self.rows + other.rows
-        order = sorted(range(len(places)), key=places.__getitem__)
-        return _Group(sorted(places), list(map(rows.__getitem__, order)))
 
 
 def route_of(plan: Plan) -> dict[Step[Any], int]:
@@ -95,7 +72,7 @@ class Convoy:
         self._stores = self._run.journal is not None
         self.indexes, self._items = members
         self.strand = self._outer.child(f"{BATCH}{self.indexes[0]}", State(self._codec, None))
-        self._groups: dict[Step[Any] | None, _Group] = {}
+        self._groups: dict[Step[Any] | None, Group] = {}
         self._apart: dict[int, tuple[Step[Any], Any]] = {}
         """By index: where a member has dropped out, and its state there."""
         self._first = table
@@ -105,7 +82,7 @@ class Convoy:
 
     @staticmethod
     def indexes_of(strand: Strand) -> list[int]:
-        return _expanded(strand.notes[MEMBERS][0])
+        return numbers_in(strand.notes[MEMBERS][0])
 
     def item(self, index: int) -> Any:
         self._first = self._first or Table.of(self._codec, self._items, stores=False)
@@ -129,7 +106,7 @@ class Convoy:
         finished = set[int]().union(*self._finished)
         return [index for at, index in enumerate(self.indexes) if at not in finished]
 
-    def _indexes(self, group: _Group) -> Any:
+    def _indexes(self, group: Group) -> Any:
         is_whole = len(group.places) == len(self.indexes)
         return self.indexes if is_whole else list(map(self.indexes.__getitem__, group.places))
 
@@ -138,7 +115,7 @@ class Convoy:
     def _begin(self, is_done: Callable[[int], bool] | None) -> None:
         rows, self._items = self._items, []
         self._first = self._first or Table.of(self._codec, rows, stores=False)
-        group = _Group(range(len(rows)), rows, self._first)
+        group = Group(range(len(rows)), rows, self._first)
         entry = self._plan.main.entry if self._plan else None
         if (stored := self.strand.notes.get(MEMBERS)) is not None:
             self._resume(entry, group, stored[1], is_done)
@@ -146,8 +123,8 @@ class Convoy:
         made, unmade = None, dict[int, BaseException]()
         if self._plan is not None and not self._are_states(self._plan, rows):
             group, unmade = self._assemble(self._plan, group)
-            made = [_compact(group.places), group.table and group.table.changes]
-        self.strand.log(records.NOTE, MEMBERS, 0, [_compact(self.indexes), made])
+            made = [spans_of(group.places), group.table and group.table.changes]
+        self.strand.log(records.NOTE, MEMBERS, 0, [spans_of(self.indexes), made])
         for place, error in unmade.items():
             self._fail(place, error)
         self._arrive(entry, group)
@@ -160,7 +137,7 @@ class Convoy:
         kinds = {dict} if is_packed else set(map(type, rows))
         return flow.state is Any or kinds <= {dict if flow.state == dict[str, Any] else flow.state}
 
-    def _assemble(self, plan: Plan, group: _Group) -> tuple[_Group, dict[int, BaseException]]:
+    def _assemble(self, plan: Plan, group: Group) -> tuple[Group, dict[int, BaseException]]:
         states, unmade = {}, dict[int, BaseException]()
         for place, item in enumerate(group.rows):
             try:
@@ -180,7 +157,7 @@ class Convoy:
             raise Stopped
         rows = list(states.values())
         table = Table.of(self._codec, rows, stores=self._stores) if rows else None
-        return _Group(list(states), rows, table), unmade
+        return Group(list(states), rows, table), unmade
 
     def _refusals(self, rows: list[Any]) -> dict[int, ValueRefused]:
         try:
@@ -189,10 +166,10 @@ class Convoy:
             return refusals(self._codec, rows)
         return {}
 
-    def _resume(self, entry: Step[Any] | None, group: _Group, made: Wire, is_done: Any) -> None:
+    def _resume(self, entry: Step[Any] | None, group: Group, made: Wire, is_done: Any) -> None:
         rows = dict(enumerate(group.rows))
         if made is not None:
-            places = _expanded(made[0])
+            places = numbers_in(made[0])
             rows = dict(
                 zip(
                     places, revise(self._codec, made[1], len(places)) if places else (), strict=True
@@ -201,7 +178,7 @@ class Convoy:
         at: dict[int, Step[Any] | None] = dict.fromkeys(rows, entry)
         results = set[int]()
         for id, spans, changes, ports in self.strand.notes.pop(MOVES, ()):
-            places = _expanded(spans)
+            places = numbers_in(spans)
             before = len(places) if self._plan is None else [rows[each] for each in places]
             if changes is not None:
                 rows.update(zip(places, revise(self._codec, changes, before), strict=True))
@@ -222,13 +199,13 @@ class Convoy:
             else:
                 stands.setdefault(DONE if place in results else step, []).append(place)
         for step, places in stands.items():
-            group = _Group(places, [rows[each] for each in places])
+            group = Group(places, [rows[each] for each in places])
             if step == DONE:
                 self._finish(group, DONE)
             else:
                 self._arrive(step, group)
 
-    def _arrive(self, step: Step[Any] | None, group: _Group) -> None:
+    def _arrive(self, step: Step[Any] | None, group: Group) -> None:
         if not group.rows:
             return
         end = step and step.placement
@@ -246,7 +223,7 @@ class Convoy:
 
     # At a node
 
-    async def _pass(self, step: Step[Any] | None, group: _Group) -> None:
+    async def _pass(self, step: Step[Any] | None, group: Group) -> None:
         if step is not None:
             self.strand.step = step
         is_opaque = step and not writes_of(step.code.function, batch=step.code.batch)
@@ -257,7 +234,7 @@ class Convoy:
         else:
             await self._in_turn(step, group)
 
-    async def _together(self, step: Step[Any] | None, group: _Group, *, retries: bool) -> None:
+    async def _together(self, step: Step[Any] | None, group: Group, *, retries: bool) -> None:
         strand, settings = self.strand, step.placement if step else self._scatter
         while True:
             await back_off(strand)
@@ -287,7 +264,7 @@ class Convoy:
         if self.strand.noted_for_attempt("retry"):
             self.strand.note_for_attempt("retry", None)
 
-    async def _call(self, step: Step[Any] | None, groups: list[_Group], retries: bool) -> None:
+    async def _call(self, step: Step[Any] | None, groups: list[Group], retries: bool) -> None:
         """After a conflict in the key-value store it is called again, with what is in `groups`."""
         strand, [group] = self.strand, groups
         settings, code = (step.placement, step.code) if step else (self._scatter, self._function())
@@ -306,7 +283,7 @@ class Convoy:
             outcome = [None] * len(group.rows)
         elif not is_sound(given if outcome is None else outcome, given, group.rows):
             # No member's fault. Halving would repeat the call until a part happened to fit.
-            outcome = [_misshapen(step, outcome, given, group.rows)] * len(group.rows)
+            outcome = [misshapen(step, outcome, given, group.rows)] * len(group.rows)
             strand.draft = None
         try:
             await self._commit(step, group, outcome, retries=retries)
@@ -320,7 +297,7 @@ class Convoy:
             return code
         return replace(code, function=partial(code.function, **self._scattering.inputs(None, None)))
 
-    async def _in_turn(self, step: Step[Single], group: _Group) -> None:
+    async def _in_turn(self, step: Step[Single], group: Group) -> None:
         strand = self.strand
         strand.visits[step.id] = 0
         strict = not (self._scattering.tolerant or step.guards)
@@ -336,19 +313,19 @@ class Convoy:
             await self._commit(step, done, ports)
 
     async def _commit(
-        self, step: Step[Any] | None, group: _Group, outcome: Any, *, retries: bool = False
+        self, step: Step[Any] | None, group: Group, outcome: Any, *, retries: bool = False
     ) -> None:
         """`outcome` has each member's port or exception, or without a step its result."""
         strand, wanted = self.strand, step is not None or self._scattering.fold.wanted
         rows = group.rows if step else list(outcome)
-        errors = _errors(step, outcome, len(rows))
+        errors = errors_in(step, outcome, len(rows))
         while True:
             kept = (
                 [at for at in range(len(rows)) if at not in errors] if errors else range(len(rows))
             )
             passed = group.pick(kept)
             if step is None:
-                passed = _Group(
+                passed = Group(
                     passed.places, [rows[at] for at in kept], Table(self._codec, None, [], 0)
                 )
             try:
@@ -357,8 +334,8 @@ class Convoy:
             except ValueRefused as refusal:
                 found = {kept[at]: each for at, each in self._strays(step, passed.rows).items()}
                 errors |= found or dict.fromkeys(kept, refusal)
-        ports = _ports(outcome, kept) if step else DONE
-        move = (step.id if step else "", _compact(passed.places), table and table.changes, ports)
+        ports = ports_in(outcome, kept) if step else DONE
+        move = (step.id if step else "", spans_of(passed.places), table and table.changes, ports)
         if strand.draft and (transaction := entries.take(strand)):
             await entries.commit_with(strand, transaction, records.MOVE, *move)
         elif kept:
@@ -377,7 +354,7 @@ class Convoy:
         for at in sorted(errors):
             self._set_aside(step, group.pick([at]).anew(), errors[at], tried=False)
 
-    def _try_again(self, group: _Group, errors: dict[int, BaseException]) -> bool:
+    def _try_again(self, group: Group, errors: dict[int, BaseException]) -> bool:
         """The items for which a function has returned an error take their next try together."""
         if (retry := self._scatter.retry) is None:
             return False
@@ -390,7 +367,7 @@ class Convoy:
         self._arrive(None, group.pick(chosen).anew())
         return True
 
-    def _table(self, step: Step[Any] | None, group: _Group) -> Table:
+    def _table(self, step: Step[Any] | None, group: Group) -> Table:
         writes = writes_of(step.code.function, batch=step.code.batch) if step else None
         table = Table.of(self._codec, group.rows, group.table, stores=self._stores, writes=writes)
         if step and step.plan.keys and not step.plan.keys.keys() >= set(table.names or [""]):
@@ -409,14 +386,14 @@ class Convoy:
 
     # Leaving it
 
-    def _finish(self, group: _Group, port: str) -> None:
+    def _finish(self, group: Group, port: str) -> None:
         assert self._first is not None
         fold, first = self._scattering.fold, self._first
         indexes = self._indexes(group)
         values = group.rows if fold.wanted else [None] * len(indexes)
         self._finished.append(group.places)
         at, whole = 0, slice(0, len(values))
-        for start, end in _compact(indexes):
+        for start, end in spans_of(indexes):
             part, at = slice(at, at + end - start), at + end - start
             items = partial(_items, first, group.places[part])
             fold.take(
@@ -425,7 +402,7 @@ class Convoy:
             )
 
     def _set_aside(
-        self, step: Step[Any] | None, one: _Group, error: BaseException, *, tried: bool
+        self, step: Step[Any] | None, one: Group, error: BaseException, *, tried: bool
     ) -> None:
         """One member has failed. Its own retry or handler needs a strand of its own."""
         index = self.indexes[one.places[0]]
@@ -456,7 +433,7 @@ class Convoy:
         self._scattering.items[index] = self.item(index)
         self._scattering.failed(index, self._failure(index, error, at_step=at_step), None)
 
-    def _drop_out(self, step: Step[Any], one: _Group) -> Strand:
+    def _drop_out(self, step: Step[Any], one: Group) -> Strand:
         index = self.indexes[one.places[0]]
         self._apart[index] = step, one.rows[0]
         member = self._strand_for(index)
@@ -501,57 +478,3 @@ def _retries(strand: Strand, step: Step[Any] | None, retry: Retry | None, failur
 
 def _items(table: Table, places: Sequence[int]) -> list[Any]:
     return table.pick(places).rows()
-
-
-def _misshapen(step: Step[Any] | None, outcome: Any, given: list[Any], rows: list[Any]) -> Refusal:
-    each = "a port" if step else "a result"
-    if is_sound(given, given, rows):
-        got = f"{len(outcome)} of them" if isinstance(outcome, list | tuple) else f"{outcome!r:.80}"
-        wrong = f"it must return a list with {each} for each of its {len(rows)} members, not {got}."
-    else:
-        wrong = (
-            "it has removed, replaced or reordered the members of its batch. "
-            f"Leave the list as it is, and tell members apart by {each} for each."
-        )
-    return UndeclaredPort(wrong) if step else Refusal(wrong)
-
-
-def _errors(step: Step[Any] | None, outcome: Any, count: int) -> dict[int, BaseException]:
-    """By place, what each member that cannot go on has come to."""
-    if step is None:
-        return {at: each for at, each in enumerate(outcome) if isinstance(each, Exception)}
-    ports = [None] if outcome is None else outcome
-    with suppress(TypeError):
-        if step.returns.keys() >= set(ports):
-            return {}
-    return {
-        at: port if isinstance(port, BaseException) else single.undeclared(step, port)
-        for at, port in enumerate([None] * count if outcome is None else outcome)
-        if not (port is None or isinstance(port, str)) or port not in step.returns
-    }
-
-
-def _ports(outcome: Any, kept: Sequence[int]) -> str | list[str]:
-    """One name, if all agree."""
-    if outcome is None:
-        return DONE
-    ports = outcome if len(kept) == len(outcome) else [outcome[at] for at in kept]
-    names = {port: DONE if port is None else str.__str__(port) for port in set(ports)}
-    return next(iter(names.values())) if len(names) == 1 else list(map(names.__getitem__, ports))
-
-
-def _compact(numbers: Sequence[int]) -> list[list[int]]:
-    """Rising numbers, as the start and the end of each unbroken stretch."""
-    if numbers and numbers[-1] - numbers[0] == len(numbers) - 1:
-        return [[numbers[0], numbers[-1] + 1]]
-    spans: list[list[int]] = []
-    for number in numbers:
-        if spans and spans[-1][1] == number:
-            spans[-1][1] += 1
-        else:
-            spans.append([number, number + 1])
-    return spans
-
-
-def _expanded(spans: list[list[int]]) -> list[int]:
-    return [number for start, end in spans for number in range(start, end)]
