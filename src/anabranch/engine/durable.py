@@ -113,7 +113,10 @@ class Durable:
     ) -> Execution | None:
         """Go on with a run here, unless someone else has just done so."""
         # A claim that was left halfway, by a caller who gave up, would keep the run from everyone.
-        return await asyncio.shield(self.host.spawn(self._take(run, flow, timeout)))
+        taking = self.host.spawn(self._take(run, flow, timeout))
+        # Once the caller has gone, asyncio would log the error that was meant for it.
+        taking.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(taking)
 
     async def _take(
         self, run: StoredRun, flow: Flow[Any], timeout: float | None
