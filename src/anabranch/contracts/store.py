@@ -159,8 +159,6 @@ class Journal(Protocol):
     """
 
     id: str
-    length: int
-    """How many records there are, stored or not."""
     stored: int
     written: int
     """How many bytes of records this pen has stored."""
@@ -172,6 +170,10 @@ class Journal(Protocol):
     flow: str
     digest: str
     """Of a run that was claimed: its flow's name and version at that moment."""
+
+    @property
+    def length(self) -> int:
+        """How many records there are, stored or not."""
 
     def read_ahead(self) -> list[Record] | None:
         """All its records, if they came with the claim. It gives them once."""

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 MAX_HEAD = 1 << 16
 """Bytes of a request's line and headers, or of its trailers."""
@@ -15,6 +15,8 @@ MAX_HEADERS = 100
 MAX_PIPELINED = 16
 STALL = 30.0
 """Seconds for which a connection may keep us waiting, outside a body that is being read."""
+KEEP_ALIVE = 75.0
+"""Seconds between requests. It is longer than a proxy's or a client's, so that they close first."""
 
 _BUSY = (
     b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\n"
@@ -28,6 +30,8 @@ class Connection(HttpToolsProtocol):
     by_use: "OrderedDict[Connection, None]"
     """Those of its server, from the one that has gone longest without a request."""
     _head = _unsent = 0
+    _is_resting = False
+    """Nothing has come since its last reply."""
     _stalled: float | None = None
     """When a sweep first found it keeping us waiting."""
 
@@ -52,7 +56,8 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._head += len(data)
-        self._unset_keepalive_if_required()
+        if self._is_resting:
+            self._is_resting, self._stalled = False, None
         while data:
             try:
                 self.parser.feed_data(data)
@@ -95,6 +100,7 @@ class Connection(HttpToolsProtocol):
         if not (self.transport.is_closing() or self.parser.should_upgrade()):
             self.by_use.move_to_end(self)
             super().on_headers_complete()
+            self.cycle.transport = _Outlet(self.cycle)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._head = 0
@@ -105,22 +111,46 @@ class Connection(HttpToolsProtocol):
         if not (self.transport.is_closing() or self.parser.should_upgrade()):
             super().on_message_complete()
 
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():  # uvicorn would set a timer for each request
+            self._is_resting, self._stalled = True, None
+            self.flow.resume_reading()
+
     def resume_writing(self) -> None:
         self._stalled = None
         super().resume_writing()
 
     def check(self, now: float) -> None:
         before, self._unsent = self._unsent, self.transport.get_write_buffer_size()
-        if self._unsent:
-            is_stalled = self._unsent >= before
-        else:  # any byte cancels uvicorn's timer for an idle connection, and nothing sets it again
-            is_stalled = self._is_idle and self.timeout_keep_alive_task is None
+        is_stalled = self._unsent >= before if self._unsent else self._is_idle
         if not is_stalled:
             self._stalled = None
         elif self._stalled is None:
             self._stalled = now
-        elif now - self._stalled >= STALL:
+        elif now - self._stalled >= (KEEP_ALIVE if self._is_resting and not self._unsent else STALL):
             self.transport.abort()
+
+
+class _Outlet:
+    """Sends a reply's head with its body, which uvicorn would give a packet of its own."""
+
+    __slots__ = ("_cycle", "_head", "_transport")
+
+    def __init__(self, cycle: RequestResponseCycle) -> None:
+        self._cycle, self._transport, self._head = cycle, cycle.transport, b""
+
+    def write(self, data: bytes) -> None:
+        cycle = self._cycle
+        if self._head or not cycle.expected_content_length or cycle.scope["method"] == "HEAD":
+            cycle.transport = self._transport
+            self._transport.write(self._head + data)
+        else:
+            self._head = data
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 async def sweep(connections: Collection[Any]) -> None:

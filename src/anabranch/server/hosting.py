@@ -79,7 +79,6 @@ async def hosted(
         access_log=False,  # a link's path is a credential
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=75,  # longer than a proxy's or a client's, so that it is they who close
         timeout_graceful_shutdown=_PATIENCE + 2,
     )
     server = _Server(config)

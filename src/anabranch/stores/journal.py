@@ -75,10 +75,14 @@ class SqlJournal:
     owned = True
     was_parked = orphaned = alone = False
     size = written = adds = 0
+    stored = _count = 0
+    """How many records are stored, and how many more have been sealed."""
     _recipient: Recipient | None = None
     _inbox: tuple[bool, dict[str, Wire]] | None = None
     _error: Exception | None = None
-    _queued = _flying = _unsent = False
+    _queued = _flying = _unsent = _released = False
+    _batch: Sequence[tuple[Any, ...]] = ()
+    _content: Sequence[Blob] = ()
     _conditions: Sequence[_Condition] = ()
     _deciding: Sequence[_Condition] = ()
     _next: asyncio.Future[None] | None = None
@@ -91,10 +95,13 @@ class SqlJournal:
             # It is submitted when first awaited, so that a run's row and its first step's start
             # are one commit. No step starts and no run ends without that wait.
             self.adds, self._queued, self._unsent = 1, True, True
-        self.length = self.stored = 0
         self._records: list[Record] = []
         self._statements: list[tuple[Any, ...]] = []
         self._blobs: list[Blob] = []
+
+    @property
+    def length(self) -> int:
+        return self.stored + self._count + len(self._records)
 
     def read_ahead(self) -> list[Record] | None:
         data, self.whole = self.whole, None
@@ -123,7 +130,6 @@ class SqlJournal:
 
     def log(self, record: Record) -> None:
         self._records.append(record)
-        self.length += 1
         if not self._queued:
             self._queued = True
             self._store.writer.submit(self)
@@ -227,31 +233,42 @@ class SqlJournal:
     # As the writer's job
 
     def seal(self) -> None:
+        # Most commits are a few records and no more, so all else is behind a test.
+        records, self._records, packer = self._records, [], self._store.packer
+        self._count += len(records)
         try:
-            self._count, self._data = len(self._records), self._pack(self._records)
+            self._data = packer.pack(records)
         except Exception as error:  # the other runs of this transaction must not hang on it
             self._data = b""
             self.fail(self._explain(error))
+        self.size = size = len(self._data)
+        self.written += size
         if self.recent is not None:
-            self.recent += self._records
-        self._batch, self._content = self._statements, self._blobs
+            self.recent += records
+        if self._statements:
+            self._batch, self._statements = self._statements, []
+        if self._blobs or packer.blobs:
+            self._content, self._blobs = self._blobs + packer.take(), []
+            self.size += sum(blob.size for blob in self._content)
         if self._conditions:
             self._deciding, self._conditions, self.alone = self._conditions, (), True
-        self.size = len(self._data)
-        self.written += self.size
-        for blob in self._content:
-            self.size += blob.size
-        self._records, self._statements, self._blobs = [], [], []
-        self._current, self._next, self._queued, self._flying = self._next, None, False, True
+        self._current, self._next = self._next, None
+        self._queued, self._flying = False, True
 
     def write(self, db: Connection) -> None:
-        self._released = False
         if not self.owned:  # an earlier commit failed, and the journal must have no gap
             return
         if self._new is not None:
             self.number = self._store.insert(db, self, self._new)
         data = self._decide(db) if self._deciding else self._data
         db.execute(APPEND, (self.number * SPAN + self.stored, self._count, data))
+        if self._batch:
+            self._write_batch(db)
+        if self._content:
+            write_blobs(db, self.number, self._content)
+
+    def _write_batch(self, db: Connection) -> None:
+        self._released = False
         for statement, *values in self._batch:
             if callable(statement):
                 statement(db)
@@ -263,8 +280,6 @@ class SqlJournal:
                 self._released = bool(changed) and values[-1] is None
         if self._released:
             self._store.writer.has_news = True
-        if self._content:
-            write_blobs(db, self.number, self._content)
 
     def _decide(self, db: Connection) -> bytes:
         records = msgspec.msgpack.decode(self._data, type=list[msgspec.Raw])
@@ -276,7 +291,8 @@ class SqlJournal:
 
     def finish(self, error: Exception | None) -> None:
         waiting, self._current, self._flying = self._current, None, False
-        self._data, self._content = b"", []
+        self._data = b""
+        self._batch = self._content = ()
         if error is not None:
             if self._new is not None and not isinstance(error, InDoubt):
                 self.number = 0  # the row was rolled back, and its number may go to another run
@@ -284,7 +300,7 @@ class SqlJournal:
         elif self.owned:
             if self._new is not None:
                 self._new, self.adds, self._store.journals[self.number] = None, 0, self
-            self.stored += self._count
+            self.stored, self._count = self.stored + self._count, 0
             if self._released:
                 self._store.forget(self)
             if self._recipient is not None:

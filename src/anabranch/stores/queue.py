@@ -196,5 +196,5 @@ def claim(store: "SqlStore", db: Connection, runs: list[Candidate]) -> list[SqlJ
         journal.number, journal.was_parked = run.number, run.status in ("parked", "pending")
         journal.flow, journal.digest, journal.whole = run.flow, run.digest, whole.get(run.number)
         journal.orphaned = run.status == "running" and run.owner not in (None, store.owner.id)
-        journal.length = journal.stored = places[run.number] % SPAN + 1
+        journal.stored = places[run.number] % SPAN + 1
     return journals
