@@ -61,7 +61,8 @@ def under_a_size_limit(store, *case):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def fill():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize(f"{store}-wal"), limits[1]))
+        used = len(Path(f"{store}-wal").read_bytes().rstrip(b"\0"))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (used, limits[1]))
 
     try:
         fill_free_and_resume(
@@ -77,16 +78,18 @@ def test_a_file_that_may_not_grow_acts_as_a_crash(store, spawn, case):
 
 
 def on_a_small_disk(disk):
-    ballast = Path(disk, "ballast")
+    ballast, store = Path(disk, "ballast"), Path(disk, "store", "runs.db")
 
     def fill():
+        if store.exists():  # or its next commits would fit in the room that its log has taken
+            with closing(sqlite3.connect(store)) as db:
+                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         with suppress(OSError), ballast.open("wb", buffering=0) as file:
             for _ in range(64):
                 file.write(bytes(1 << 20))
         assert shutil.disk_usage(disk).free == 0
 
     for case in CASES:
-        store = Path(disk, "store", "runs.db")
         fill_free_and_resume(store, fill, lambda: ballast.unlink(missing_ok=True), *case)
         shutil.rmtree(store.parent)
     fill()

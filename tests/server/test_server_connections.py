@@ -35,7 +35,9 @@ class App:
         if scope["path"] == "/hold":
             self.holding.release()
             await asyncio.to_thread(self.released.wait)
-        reply = StreamingResponse(large()) if scope["path"] == "/large" else Response()
+        reply = Response(b"text" if scope["path"] == "/text" else None)
+        if scope["path"] == "/large":
+            reply = StreamingResponse(large())
         await reply(scope, receive, send)
 
 
@@ -91,6 +93,24 @@ def test_a_connection_that_keeps_the_server_waiting_is_closed(app):
     assert len(rest(deaf)) < 1000 << 16
     app.released.set()
     assert rest(working).startswith(b"HTTP/1.1 200")
+
+
+@pytest.mark.parametrize("app", [0.05], indirect=True)
+def test_between_requests_a_connection_has_longer(app, monkeypatch):
+    kept = app.connect(GET + b"\r\n")
+    assert kept.recv(1000).startswith(b"HTTP/1.1 200")
+    assert [rest(app.connect()), rest(app.connect())] == [b"", b""]
+    kept.sendall(GET + b"\r\n")
+    assert kept.recv(1000).startswith(b"HTTP/1.1 200")
+    monkeypatch.setattr(connections, "KEEP_ALIVE", 0)
+    assert rest(kept) == b""
+
+
+def test_a_reply_is_one_packet_and_a_head_needs_no_body(app):
+    connection = app.connect(b"HEAD /text HTTP/1.1\r\n\r\n")
+    assert connection.recv(1000).endswith(b"content-length: 4\r\n\r\n")
+    connection.sendall(b"GET /text HTTP/1.1\r\n\r\n")
+    assert connection.recv(1000).endswith(b"content-length: 4\r\n\r\ntext")
 
 
 def test_past_the_limit_the_idlest_connection_goes_or_else_the_new_one(app):

@@ -125,11 +125,12 @@ class Connection(HttpToolsProtocol):
     def check(self, now: float) -> None:
         before, self._unsent = self._unsent, self.transport.get_write_buffer_size()
         is_stalled = self._unsent >= before if self._unsent else self._is_idle
+        limit = KEEP_ALIVE if self._is_resting and not self._unsent else STALL
         if not is_stalled:
             self._stalled = None
         elif self._stalled is None:
             self._stalled = now
-        elif now - self._stalled >= (KEEP_ALIVE if self._is_resting and not self._unsent else STALL):
+        elif now - self._stalled >= limit:
             self.transport.abort()
 
 

@@ -4,7 +4,6 @@ import os
 import re
 import sqlite3
 import weakref
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
@@ -108,41 +107,3 @@ def connect_to_file(where: Path | Memory, *, create: bool = False) -> sqlite3.Co
     return sqlite3.connect(
         uri, timeout=PATIENCE, isolation_level=None, check_same_thread=False, uri=True
     )
-
-
-class Presence:
-    """SQLite goes on writing to a file that was deleted or replaced, and all of that is lost."""
-
-    def __init__(self, where: Location) -> None:
-        names = [os.path.realpath(where)] if isinstance(where, Path) else []
-        names += [log for name in names if os.path.exists(log := f"{name}-wal")]
-        self._files = [(name, _inode(name)) for name in names]
-        self.lost = False
-        """Whether a check has ever failed."""
-
-    def check(self, db: Connection | None = None) -> None:
-        """A writer gives its connection, whose transaction is rolled back if the check fails."""
-        for name, inode in self._files:
-            if inode is None or _inode(name) != inode:
-                if db is not None and not self.lost:
-                    self.lost = True
-                    self._empty_log(db)
-                raise sqlite3.OperationalError(f"{name} has been deleted, moved or replaced")
-
-    def _empty_log(self, db: Connection) -> None:
-        """Put our log into the file that it belongs to, wherever that is now.
-
-        Left behind, its commits would be missing from a file that was moved, and SQLite would
-        apply them to one that has taken its place.
-        """
-        if any(_inode(name) == inode for name, inode in self._files[1:]):
-            with suppress(sqlite3.Error):
-                db.rollback()
-                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-
-
-def _inode(name: str) -> int | None:
-    try:
-        return os.stat(name).st_ino
-    except OSError:
-        return None

@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from anabranch.runtime.threads import IN_BROWSER
-from anabranch.stores.location import Location, Presence, connect
+from anabranch.stores.location import Location, connect
+from anabranch.stores.presence import Presence
 from anabranch.stores.sql import ERRORS, NOW, Connection
 
 LEASE = 1e9 if IN_BROWSER else 30.0

@@ -2,16 +2,20 @@
 
 import os
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
 
-from anabranch.stores.location import Presence, Server
+from anabranch.stores.location import Server
+from anabranch.stores.presence import Presence
 from anabranch.stores.sqlite.file import is_busy, open_for_writing
 from anabranch.stores.store import SqlStore
 from anabranch.stores.writer import Failed, Job, Writer
 
 _QUICK = 0.001
 _LARGE = 1 << 18
+_AHEAD, _FULL_LOG = 1 << 18, 1 << 22
+"""By how much the log is lengthened, and about where SQLite starts it over."""
 
 
 class SqliteWriter(Writer[sqlite3.Connection]):
@@ -23,6 +27,7 @@ class SqliteWriter(Writer[sqlite3.Connection]):
 
     presence: Presence
     _typical = 0.0
+    _log_size = 0
 
     def _commit_at_once(self, jobs: list[Job]) -> Failed | None:
         if self._typical < _QUICK and sum([job.size for job in jobs]) < _LARGE:
@@ -49,9 +54,23 @@ class SqliteWriter(Writer[sqlite3.Connection]):
 
     def _end(self) -> None:
         self.presence.check(self._db)
+        if self.presence.log_size != self._log_size:
+            self._lengthen_log()
         started = perf_counter()
         self._db.execute("COMMIT")
         self._typical += (perf_counter() - started - self._typical) / 8
+
+    def _lengthen_log(self) -> None:
+        """Add zeros, which SQLite takes for unused room, to a log that has had to grow.
+
+        A commit that lengthens a file has to store its size too, and takes twice as long. That
+        would be each of a program's first thousand. We hold the writer's lock, and SQLite has no
+        lock on this file, which closing it would drop.
+        """
+        log, self._log_size = self.presence.log, self.presence.log_size
+        if log is not None and self._log_size < _FULL_LOG:
+            with suppress(OSError), open(log, "ab", buffering=0) as file:
+                self._log_size += file.write(bytes(_AHEAD))
 
 
 class SqliteStore(SqlStore):
