@@ -22,7 +22,8 @@ from hypothesis import strategies as st
 
 from anabranch import Blob, Failure, Secret
 from anabranch.expressions.library import FILTERS, METHODS, TESTS
-from anabranch.expressions.template import ExpressionError, Template, has_expression
+from anabranch.expressions.template import ExpressionError, Template
+from anabranch.expressions.texts import has_expression
 from anabranch.model.address import Address, Frame
 from anabranch.runtime.context import Pass
 from anabranch.state.readonly import read_only

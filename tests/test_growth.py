@@ -9,7 +9,7 @@ import pytest
 
 from anabranch import Engine, Flow, Loop, Retry, Split, Try, load, node
 from anabranch.authoring import building
-from anabranch.expressions.template import fields_read
+from anabranch.expressions.texts import fields_read
 from anabranch.model.errors import ValueRefused
 from anabranch.model.graph import FlowModel
 from anabranch.runtime import threads

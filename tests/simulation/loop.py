@@ -16,6 +16,7 @@ from pkgutil import iter_modules
 from typing import Any
 from unittest import mock
 
+from anabranch.engine import durable, history  # noqa: F401 (so that their clocks are replaced)
 from anabranch.runtime import compaction, fold, snapshot, threads
 from anabranch.runtime.threads import Threads
 from anabranch.state import field

@@ -39,6 +39,10 @@ class Step(Generic[S_contra]):
     def _original(self) -> "Step[Any]":
         return self._copied_from or self
 
+    def __repr__(self) -> str:
+        given = (f"{key}={each!r}" for key, each in vars(self).items() if each and key[0] != "_")
+        return f"{type(self).__name__}({', '.join(given)})"
+
     def _accepts(self, state: S_contra) -> None:
         """Never called. It tells type checkers that a step consumes its state."""
 

@@ -11,7 +11,7 @@ from anabranch.authoring.lower import Lowering, within
 from anabranch.authoring.migrations import add_migrations
 from anabranch.authoring.nodes import Node
 from anabranch.authoring.signatures import BadSignature, describe
-from anabranch.authoring.triggers import check_triggers
+from anabranch.lazy import later
 from anabranch.model.errors import Fault
 from anabranch.model.validate import validate
 from anabranch.runtime.code import Definition
@@ -19,6 +19,9 @@ from anabranch.state.codec import Codec
 
 if TYPE_CHECKING:
     from anabranch.authoring.flow import Flow
+    from anabranch.authoring.triggers import check_triggers
+else:
+    check_triggers = later("anabranch.authoring.triggers", "check_triggers")
 
 
 class Building:
@@ -72,12 +75,14 @@ def adopt(
     codec: Codec | None = None,
 ) -> None:
     flow.codec, flow._origin = codec or Codec(declared_classes(flow.definition, faults)), origin
-    faults += check_triggers(flow.definition, flow.codec)
+    own = flow.definition
+    if own.queue is not None or own.webhook is not None or own.schedules != ():
+        faults += check_triggers(own, flow.codec)
     for each in unchecked:
         each.starts |= {name: flow for name, given in each.starts.items() if given == flow.name}
         for place, message, *_ in [*validate(each.model), *check(each, flow.codec)]:
             # A gather is written as part of its Split.
-            place = within(each, flow.definition) + place.removesuffix(":gather")
+            place = within(each, own) + place.removesuffix(":gather")
             faults.append(Fault(place, message))
 
 

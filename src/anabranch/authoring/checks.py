@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from anabranch.authoring.parameters import Values
 from anabranch.authoring.signatures import item_of
-from anabranch.expressions.template import Template, has_expression
+from anabranch.expressions.texts import has_expression
+from anabranch.lazy import later
 from anabranch.model import graph as g
 from anabranch.model.errors import Fault, ValueRefused, suggest
 from anabranch.model.pace import Batch
@@ -18,6 +19,11 @@ from anabranch.state import hints
 from anabranch.state.codec import Codec
 from anabranch.state.conform import conform
 from anabranch.state.hints import can_be, name_of
+
+if TYPE_CHECKING:
+    from anabranch.expressions.template import Template
+else:
+    Template = later("anabranch.expressions.template", "Template")
 
 T = TypeVar("T")
 

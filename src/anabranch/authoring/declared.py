@@ -36,7 +36,7 @@ def check_types(name: str, types: Any) -> Iterator[Fault]:
     for codec in (each for each in types if isinstance(each, TypeCodec)):
         if not (callable(codec.encode) and callable(codec.decode)):
             yield Fault(name, f"{codec} needs functions for encode= and decode=.")
-        if any(codec.cls in each.__mro__ for each in hints.STANDARD):
+        if any(codec.cls in each.__mro__ for each in hints.standard()):
             yield Fault(name, f"{codec} is for a type that is stored already. Use a subclass.")
         if first.setdefault(codec.cls, codec) != codec:
             yield Fault(name, f"types= has two codecs for {codec.cls.__name__}. Keep one.")

@@ -1,11 +1,12 @@
 """A flow: checked and compiled when it is built."""
 
+from __future__ import annotations
+
 import copy
-import hashlib
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 import msgspec
 
@@ -13,16 +14,24 @@ from anabranch.authoring.base import Body, Routes, S, Step, T
 from anabranch.authoring.building import Building, adopt
 from anabranch.authoring.declared import check_state
 from anabranch.authoring.steps import Embed
-from anabranch.contracts.store import StoredFlow
+from anabranch.lazy import later
 from anabranch.model.errors import Fault, FlowError
 from anabranch.model.graph import FlowModel, Try
-from anabranch.model.queue import Queue
-from anabranch.model.schedule import Schedule
-from anabranch.model.webhook import Webhook
 from anabranch.runtime.code import Definition, Migration
 from anabranch.runtime.compile import compile_plan
 from anabranch.runtime.step import Plan
 from anabranch.state.codec import Codec
+
+if TYPE_CHECKING:
+    import hashlib
+
+    from anabranch.contracts.store import StoredFlow
+    from anabranch.model.queue import Queue
+    from anabranch.model.schedule import Schedule
+    from anabranch.model.webhook import Webhook
+else:
+    hashlib = later("hashlib")
+    StoredFlow = later("anabranch.contracts.store", "StoredFlow")
 
 
 class Flow(Step[Any], Generic[S]):
@@ -76,7 +85,7 @@ class Flow(Step[Any], Generic[S]):
         self._compile(building.faults)
 
     @classmethod
-    def from_definition(cls, definition: Definition) -> "Flow[Any]":
+    def from_definition(cls, definition: Definition) -> Flow[Any]:
         """A flow whose graph is wired by hand."""
         flow = cls.__new__(cls)
         flow.name, flow.state, flow.definition = definition.model.name, definition.state, definition

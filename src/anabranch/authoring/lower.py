@@ -16,7 +16,7 @@ from anabranch.authoring.nodes import Node
 from anabranch.authoring.parameters import written
 from anabranch.authoring.signatures import name_of
 from anabranch.authoring.sources import sources_of
-from anabranch.expressions.template import has_expression
+from anabranch.expressions.texts import has_expression
 from anabranch.model import graph as g
 from anabranch.model.errors import Fault
 from anabranch.model.pace import Batch

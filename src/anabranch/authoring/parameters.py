@@ -1,9 +1,10 @@
 """What is wrong with parameters and expressions, as far as that shows before a run."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
-from anabranch.expressions.template import Template, has_expression
+from anabranch.expressions.texts import has_expression
+from anabranch.lazy import later
 from anabranch.model.errors import ValueRefused, nearest, suggest
 from anabranch.runtime.code import Code
 from anabranch.runtime.parameters import (
@@ -20,6 +21,11 @@ from anabranch.state.codec import Codec
 from anabranch.state.conform import conform
 from anabranch.state.records import unknown_field
 from anabranch.state.secret import Secret
+
+if TYPE_CHECKING:
+    from anabranch.expressions.template import Template
+else:
+    Template = later("anabranch.expressions.template", "Template")
 
 
 def written(value: Any) -> Any:

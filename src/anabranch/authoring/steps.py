@@ -1,7 +1,6 @@
 """The steps that hold other steps, wait, or end a strand. They only keep what they are given."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from anabranch.authoring.base import Body, Given, Plain, Predicate, Routes, S, Step, T
@@ -23,7 +22,6 @@ class _Routable(Step[S], Generic[S, P]):
         return self._routed(routes)  # type: ignore[no-any-return]
 
 
-@dataclass(eq=False)
 class Split(_Routable[S, Plain]):
     """Run branches at once, each on its own copy of the state, and merge what they changed.
 
@@ -32,20 +30,25 @@ class Split(_Routable[S, Plain]):
     error and time.
     """
 
-    branches: Mapping[str, Body[S]]
-    _: KW_ONLY
-    needs: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    join: Join = "all"
-    on_error: OnError = "fail"
-    losers: Literal["cancel", "finish"] = "cancel"
-    merge: Mapping[str, Rule] = field(default_factory=dict)
-    timeout: Duration | None = None
-    report: str | None = None
-    executor: str | None = None
-    name: str | None = None
+    def __init__(
+        self,
+        branches: Mapping[str, Body[S]],
+        *,
+        needs: Mapping[str, Sequence[str]] | None = None,
+        join: Join = "all",
+        on_error: OnError = "fail",
+        losers: Literal["cancel", "finish"] = "cancel",
+        merge: Mapping[str, Rule] | None = None,
+        timeout: Duration | None = None,
+        report: str | None = None,
+        executor: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.branches, self.needs, self.join, self.on_error = branches, needs, join, on_error
+        self.losers, self.merge, self.timeout, self.report = losers, merge, timeout, report
+        self.executor, self.name = executor, name
 
 
-@dataclass(eq=False)
 class Scatter(
     _Routable[Any, Plain | Literal["all_success", "partial", "all_error", "empty"]], Given[Any]
 ):
@@ -63,25 +66,31 @@ class Scatter(
     `timeout` limits each try of an item, and `deadline` the whole scatter.
     """
 
-    over: str | Callable[..., object] | Mapping[str, Callable[..., object]]
-    body: Body[Any] | Callable[..., object]
-    _: KW_ONLY
-    into: str | Strategy | Sequence[Strategy] | None = None
-    batch: int | Batch | None = None
-    rate: Rate | None = None
-    concurrency: int | str | Adaptive | None = None
-    deadline: Duration | str | None = None
-    on_error: OnError = "fail"
-    errors: str | Strategy | Sequence[Strategy] | None = None
-    item: str | None = None
-    inputs: Mapping[str, str] = field(default_factory=dict)
-    retry: Retry | None = None
-    timeout: Duration | None = None
-    executor: str | None = None
-    name: str | None = None
+    def __init__(
+        self,
+        over: str | Callable[..., object] | Mapping[str, Callable[..., object]],
+        body: Body[Any] | Callable[..., object],
+        *,
+        into: str | Strategy | Sequence[Strategy] | None = None,
+        batch: int | Batch | None = None,
+        rate: Rate | None = None,
+        concurrency: int | str | Adaptive | None = None,
+        deadline: Duration | str | None = None,
+        on_error: OnError = "fail",
+        errors: str | Strategy | Sequence[Strategy] | None = None,
+        item: str | None = None,
+        inputs: Mapping[str, str] | None = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        executor: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.over, self.body, self.into, self.batch = over, body, into, batch
+        self.rate, self.concurrency, self.deadline = rate, concurrency, deadline
+        self.on_error, self.errors, self.item, self.inputs = on_error, errors, item, inputs
+        self.retry, self.timeout, self.executor, self.name = retry, timeout, executor, name
 
 
-@dataclass(eq=False)
 class Loop(_Routable[S, Plain | Literal["exhausted"]]):
     """Run `body` again and again on the same state.
 
@@ -89,34 +98,44 @@ class Loop(_Routable[S, Plain | Literal["exhausted"]]):
     `skip` is asked before a pass, and `until` after it: a function, or an expression.
     """
 
-    body: Body[S]
-    _: KW_ONLY
-    over: str | None = None
-    item: str | None = None
-    batch: int | None = None
-    until: Predicate[Any] | str | None = None
-    skip: Predicate[Any] | str | None = None
-    max_iterations: int | None = None
-    executor: str | None = None
-    name: str | None = None
+    def __init__(
+        self,
+        body: Body[S],
+        *,
+        over: str | None = None,
+        item: str | None = None,
+        batch: int | None = None,
+        until: Predicate[Any] | str | None = None,
+        skip: Predicate[Any] | str | None = None,
+        max_iterations: int | None = None,
+        executor: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.body, self.over, self.item, self.batch = body, over, item, batch
+        self.until, self.skip, self.max_iterations = until, skip, max_iterations
+        self.executor, self.name = executor, name
 
 
-@dataclass(eq=False)
 class Try(_Routable[S, Plain]):
     """Retry a whole body, recover from its failure, and clean up after it.
 
     `timeout` limits each try. After the last, `fallback` (values by path) or `catch` recovers.
     """
 
-    body: Body[S]
-    _: KW_ONLY
-    retry: Retry | None = None
-    timeout: Duration | None = None
-    catch: Body[S] | None = None
-    fallback: Mapping[str, Any] | None = None
-    finally_: Body[S] | None = None
-    executor: str | None = None
-    name: str | None = None
+    def __init__(
+        self,
+        body: Body[S],
+        *,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        catch: Body[S] | None = None,
+        fallback: Mapping[str, Any] | None = None,
+        finally_: Body[S] | None = None,
+        executor: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.body, self.retry, self.timeout, self.catch = body, retry, timeout, catch
+        self.fallback, self.finally_, self.executor, self.name = fallback, finally_, executor, name
 
 
 class Group(_Routable[S, Plain]):
@@ -135,7 +154,6 @@ class Group(_Routable[S, Plain]):
         self.executor = executor
 
 
-@dataclass(eq=False)
 class Embed(_Routable[Any, str], Given[Any]):
     """Run a flow in a state of its own. Its terminals are this step's ports.
 
@@ -144,13 +162,18 @@ class Embed(_Routable[Any, str], Given[Any]):
     over the same type of state gets all of it and gives all of it back.
     """
 
-    flow: "Flow[Any] | str | Sequence[Flow[Any] | str]"
-    _: KW_ONLY
-    by: str | None = None
-    inputs: Mapping[str, str] | None = None
-    outputs: Mapping[str, str] | None = None
-    executor: str | None = None
-    name: str | None = None
+    def __init__(
+        self,
+        flow: "Flow[Any] | str | Sequence[Flow[Any] | str]",
+        *,
+        by: str | None = None,
+        inputs: Mapping[str, str] | None = None,
+        outputs: Mapping[str, str] | None = None,
+        executor: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.flow, self.by, self.inputs, self.outputs = flow, by, inputs, outputs
+        self.executor, self.name = executor, name
 
 
 class Wait(_Routable[Any, Plain | Literal["timeout"]]):
@@ -172,13 +195,11 @@ class Wait(_Routable[Any, Plain | Literal["timeout"]]):
         self.name, self.ask, self.into, self.key, self.timeout = name, ask, into, key, timeout
 
 
-@dataclass(eq=False)
 class Sleep(_Routable[Any, Plain]):
     """Park the strand for a time, which a restart neither resets nor skips."""
 
-    duration: Duration | str
-    _: KW_ONLY
-    name: str | None = None
+    def __init__(self, duration: Duration | str, *, name: str | None = None) -> None:
+        self.duration, self.name = duration, name
 
 
 class End(Step[Any]):
@@ -201,22 +222,22 @@ class End(Step[Any]):
         self.name, self.failed, self.start, self.inputs = name, failed, start, inputs
 
 
-@dataclass(eq=False)
 class Goto(Step[Any]):
     """Jump to a step, given as itself or by its id. It may be an earlier one."""
 
-    step: Step[Any] | Callable[..., object] | str
+    def __init__(self, step: Step[Any] | Callable[..., object] | str) -> None:
+        self.step = step
 
 
-@dataclass(eq=False)
 class Break(Step[Any]):
     """Leave the innermost loop."""
 
-    name: str | None = None
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name
 
 
-@dataclass(eq=False)
 class Continue(Step[Any]):
     """End this pass of the innermost loop."""
 
-    name: str | None = None
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name

@@ -1,7 +1,6 @@
 """The steps that only documents have, because only they need not nest."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from anabranch.authoring.base import Body, Step
@@ -9,33 +8,40 @@ from anabranch.authoring.steps import Rule
 from anabranch.model.graph import Join, OnError
 
 
-@dataclass(eq=False)
 class Wired(Step[Any]):
     """A whole body that starts at the steps with these ids."""
 
-    entrypoints: Mapping[str, str]
-    body: Body[Any]
+    def __init__(self, entrypoints: Mapping[str, str], body: Body[Any]) -> None:
+        self.entrypoints, self.body = entrypoints, body
 
 
-@dataclass(eq=False)
 class Fork(Step[Any]):
     """A split with no gather of its own. `rejoin` is the id of the one that is meant for it."""
 
-    branches: Mapping[str, Body[Any]]
-    _: KW_ONLY
-    needs: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    timeout: float | None = None
-    rejoin: str | None = None
-    executor: str | None = None
+    def __init__(
+        self,
+        branches: Mapping[str, Body[Any]],
+        *,
+        needs: Mapping[str, Sequence[str]] | None = None,
+        timeout: float | None = None,
+        rejoin: str | None = None,
+        executor: str | None = None,
+    ) -> None:
+        self.branches, self.needs, self.timeout, self.rejoin = branches, needs, timeout, rejoin
+        self.executor = executor
 
 
-@dataclass(eq=False)
 class Gather(Step[Any]):
     """Merges the strands that are routed to it."""
 
-    join: Join
-    _: KW_ONLY
-    on_error: OnError = "fail"
-    losers: Literal["cancel", "finish"] = "cancel"
-    merge: Mapping[str, Rule] = field(default_factory=dict)
-    report: str | None = None
+    def __init__(
+        self,
+        join: Join,
+        *,
+        on_error: OnError = "fail",
+        losers: Literal["cancel", "finish"] = "cancel",
+        merge: Mapping[str, Rule] | None = None,
+        report: str | None = None,
+    ) -> None:
+        self.join, self.on_error, self.losers, self.merge = join, on_error, losers, merge
+        self.report = report

@@ -3,14 +3,17 @@
 from asyncio import Future
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from anabranch.model.errors import StoreError
 from anabranch.model.lifecycle import Status
-from anabranch.model.queue import Queue
 from anabranch.state.blob import Blob
 from anabranch.state.wire import Wire
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from anabranch.model.queue import Queue
 
 Record = Any
 """A sequence of wire values. Only the runtime knows what it means."""
@@ -110,7 +113,7 @@ class Pending(NamedTuple):
 class Wanted(NamedTuple):
     """The runs that an engine would take: those that are due, of these flows, `but` these ids."""
 
-    flows: Mapping[str, Queue | None]
+    flows: Mapping[str, "Queue | None"]
     most: int
     cut_off: Collection[str]
     """Of these flows, also those that were running when their owner stopped or died."""
@@ -120,7 +123,7 @@ class Wanted(NamedTuple):
 class Claiming(NamedTuple):
     """Claim a run in the transaction that gives it something to do, before a bystander can."""
 
-    queue: Queue | None
+    queue: "Queue | None"
 
 
 class Renamed(NamedTuple):
@@ -263,7 +266,7 @@ class Store(Protocol):
     async def enqueue(self, run: Pending) -> bool:
         """Add a run that is due at once, unless its id is in use or its condition is stale."""
 
-    async def claim(self, run: StoredRun, queue: Queue | None = None) -> Journal | None:
+    async def claim(self, run: StoredRun, queue: "Queue | None" = None) -> Journal | None:
         """Take the run over, unless it has moved on since, its owner is alive, or it has no slot.
 
         An ended run loses its cancellation. Do not cancel a call that claims: that would stand.
@@ -308,7 +311,7 @@ class Store(Protocol):
     def due(self, now: float, flows: Collection[str]) -> list[StoredRun]:
         """Those that have something to do, and no live owner, each flow's in their turn."""
 
-    def is_free(self, run: StoredRun, queue: Queue | None = None) -> bool:
+    def is_free(self, run: StoredRun, queue: "Queue | None" = None) -> bool:
         """Whether it has no owner, or a dead one, and there is a slot for it."""
 
     def flow(self, digest: str) -> StoredFlow: ...
@@ -356,10 +359,10 @@ class Store(Protocol):
     async def apply(self, transaction: Transaction) -> None:
         """Write to the key-value store from outside a run."""
 
-    async def export(self, run: str, path: Path) -> None:
+    async def export(self, run: str, path: "Path") -> None:
         """Write a run, as it stands at one moment, to a file that does not exist yet."""
 
-    async def import_run(self, path: Path) -> str:
+    async def import_run(self, path: "Path") -> str:
         """Add all of an exported run, with no owner, or none of it. Returns its id."""
 
     async def prune(

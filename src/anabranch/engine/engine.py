@@ -1,33 +1,50 @@
 """The public object."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import aclosing
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from anabranch.authoring.base import S
 from anabranch.authoring.flow import Flow
 from anabranch.contracts.clock import Clock, SystemClock
 from anabranch.contracts.observer import Observer
-from anabranch.contracts.store import Pruned
-from anabranch.engine import answers, entries, history, inbox, upkeep
-from anabranch.engine.archive import Reader
 from anabranch.engine.bridge import Bridge
-from anabranch.engine.following import DurableRun
 from anabranch.engine.handle import Events, Handle
 from anabranch.engine.opening import Opening
 from anabranch.engine.run import Run, checked
-from anabranch.engine.runner import Request, Started, run_id
 from anabranch.engine.sync import Blocking
-from anabranch.engine.volatile import Volatile
 from anabranch.executors import bind
+from anabranch.lazy import later
 from anabranch.model.errors import Conflict, UsageError, suggest
 from anabranch.model.lifecycle import UNFINISHED, Status
 from anabranch.model.retry import Duration, seconds
 from anabranch.model.validate import is_duration
-from anabranch.runtime.events import Event
-from anabranch.stores.location import Memory, locate
+
+if TYPE_CHECKING:
+    from anabranch.contracts.store import Pruned
+    from anabranch.engine import answers, entries, history, inbox, upkeep
+    from anabranch.engine.archive import Reader
+    from anabranch.engine.following import DurableRun
+    from anabranch.engine.runner import Request, Started, run_id
+    from anabranch.engine.volatile import Volatile
+    from anabranch.runtime.events import Event
+    from anabranch.stores import location
+else:
+    answers = later("anabranch.engine.answers")
+    entries = later("anabranch.engine.entries")
+    history = later("anabranch.engine.history")
+    inbox = later("anabranch.engine.inbox")
+    upkeep = later("anabranch.engine.upkeep")
+    Reader = later("anabranch.engine.archive", "Reader")
+    DurableRun = later("anabranch.engine.following", "DurableRun")
+    location = later("anabranch.stores.location")
+    Request = later("anabranch.engine.runner", "Request")
+    run_id = later("anabranch.engine.runner", "run_id")
+    Volatile = later("anabranch.engine.volatile", "Volatile")
 
 _DEFAULT: Any = object()
 
@@ -52,7 +69,7 @@ class Engine(Opening):
 
     def __init__(
         self,
-        store: str | os.PathLike[str] | Memory | None = _DEFAULT,
+        store: str | os.PathLike[str] | location.Memory | None = _DEFAULT,
         *,
         flows: Iterable[Flow[Any]] = (),
         deps: Any = None,
@@ -63,7 +80,9 @@ class Engine(Opening):
         timers: bool = True,
     ) -> None:
         store = default_store() if store is _DEFAULT else store
-        self._path = store if store is None or isinstance(store, Memory) else locate(store)
+        self._path = (
+            store if store is None or isinstance(store, location.Memory) else location.locate(store)
+        )
         self._flows, self._deps, self._timers = list(flows), deps, timers
         for flow in self._flows:
             if not isinstance(flow, Flow):

@@ -1,12 +1,16 @@
 """What `start` and `events` give."""
 
+from __future__ import annotations
+
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 from anabranch.engine.bridge import Bridge
 from anabranch.engine.run import Run, S, checked
-from anabranch.engine.runner import Started
-from anabranch.runtime.events import Event
+
+if TYPE_CHECKING:
+    from anabranch.engine.runner import Started
+    from anabranch.runtime.events import Event
 
 
 class Handle(Generic[S]):
@@ -39,7 +43,7 @@ class Handle(Generic[S]):
         return f"<Handle {self.id}>"
 
 
-class Events(Awaitable[list[Event]]):
+class Events(Awaitable[list["Event"]]):
     """Await it for the events so far. Iterate it to go on until the run ends or needs an answer."""
 
     def __init__(

@@ -1,31 +1,40 @@
 """Opening an engine's store and event loop, and closing them."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from anabranch.authoring.flow import Flow
 from anabranch.contracts.clock import Clock
-from anabranch.contracts.executor import Executor
-from anabranch.contracts.observer import Observer
-from anabranch.contracts.store import Store
 from anabranch.engine.bridge import Bridge
-from anabranch.engine.volatile import Volatile
-from anabranch.extras import needing
+from anabranch.lazy import later
 from anabranch.model.errors import StoreError, UsageError
-from anabranch.runtime.host import Host
 from anabranch.state import secret
-from anabranch.stores.location import Location, Server
 
-if TYPE_CHECKING:  # an engine with no journal never imports these
+if TYPE_CHECKING:
+    from anabranch.contracts.executor import Executor
+    from anabranch.contracts.observer import Observer
+    from anabranch.contracts.store import Store
     from anabranch.engine.durable import Durable
+    from anabranch.engine.volatile import Volatile
+    from anabranch.extras import needing
+    from anabranch.runtime.host import Host
+    from anabranch.stores import location
     from anabranch.stores.store import SqlStore
+else:
+    Durable = later("anabranch.engine.durable", "Durable")
+    needing = later("anabranch.extras", "needing")
+    location = later("anabranch.stores.location")
+    Volatile = later("anabranch.engine.volatile", "Volatile")
+    Host = later("anabranch.runtime.host", "Host")
 
 _CLOSE_PATIENCE = 1.0
 
 
 class Opening:
-    _path: Location | None
+    _path: location.Location | None
     _flows: list[Flow[Any]]
     _deps: Any
     _secrets: Mapping[str, str] | None
@@ -34,8 +43,8 @@ class Opening:
     _clock: Clock
     _timers: bool
     _bridge: Bridge
-    _runs: "Durable | Volatile"
-    _store_type: "type[SqlStore] | None" = None
+    _runs: Durable | Volatile
+    _store_type: type[SqlStore] | None = None
 
     async def __aenter__(self) -> Self:
         self._must_be_closed()
@@ -77,8 +86,6 @@ class Opening:
         if self._path is None:
             self._runs = Volatile(host)
             return
-        from anabranch.engine.durable import Durable
-
         try:
             kind = self._store_type or _kind_at(self._path)
             store = kind(self._path, host.threads, self._clock.now)
@@ -98,7 +105,7 @@ class Opening:
             await self._runs.store.close()
         self._host.threads.close()
 
-    def _durable(self, to: str) -> "Durable":
+    def _durable(self, to: str) -> Durable:
         if isinstance(self._runs, Volatile):
             raise UsageError(f"An engine with no journal cannot {to}. Give it a store.")
         return self._runs
@@ -109,12 +116,12 @@ class Opening:
         return self._durable("show its store").store
 
 
-def store_exists(path: Location) -> bool:
+def store_exists(path: location.Location) -> bool:
     return _kind_at(path).exists(path)
 
 
-def _kind_at(path: Location) -> "type[SqlStore]":
-    if not isinstance(path, Server):
+def _kind_at(path: location.Location) -> type[SqlStore]:
+    if not isinstance(path, location.Server):
         from anabranch.stores.sqlite.store import SqliteStore
 
         return SqliteStore

@@ -1,12 +1,13 @@
 """What the engine's two ways of running, with a journal and without, have in common."""
 
+from __future__ import annotations
+
 import os
 import time
 from collections.abc import AsyncIterator, Callable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from anabranch.authoring.flow import Flow
-from anabranch.contracts.store import Record
 from anabranch.engine.run import NO_LOOSE_ENDS, LooseEnds, OpenWait, Run
 from anabranch.model.errors import Conflict, Misfit, UsageError, ValueRefused
 from anabranch.model.lifecycle import History
@@ -14,7 +15,6 @@ from anabranch.model.retry import Duration, seconds
 from anabranch.model.validate import is_duration
 from anabranch.runtime import records
 from anabranch.runtime.activity import TRACE
-from anabranch.runtime.events import Event
 from anabranch.runtime.execution import Execution
 from anabranch.runtime.host import Host
 from anabranch.runtime.strand import Strand
@@ -23,6 +23,10 @@ from anabranch.state.conform import conform
 from anabranch.state.hints import name_of
 from anabranch.state.wire import Wire, same
 from anabranch.state.working import State
+
+if TYPE_CHECKING:
+    from anabranch.contracts.store import Record
+    from anabranch.runtime.events import Event
 
 CANCEL_PATIENCE = 2.0
 """Seconds that `cancel` waits for a run that is being worked on to clean up and end."""

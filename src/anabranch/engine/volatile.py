@@ -1,21 +1,28 @@
 """Runs with no journal. They are known only while they go on."""
 
+from __future__ import annotations
+
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anabranch.authoring.flow import Flow
-from anabranch.contracts.store import Record
 from anabranch.engine.run import LooseEnds, Run
 from anabranch.engine.runner import CANCEL_PATIENCE, Request, run_of
+from anabranch.lazy import later
 from anabranch.model.errors import UsageError
 from anabranch.model.lifecycle import ENDS
-from anabranch.runtime.events import Event, Narrator
 from anabranch.runtime.execution import Execution
 from anabranch.runtime.host import Host
 from anabranch.state.wire import Wire
+
+if TYPE_CHECKING:
+    from anabranch.contracts.store import Record
+    from anabranch.runtime.events import Event, Narrator
+else:
+    Narrator = later("anabranch.runtime.events", "Narrator")
 
 KEPT_EVENTS = 10_000
 """How far a reader of events may fall behind before it misses some."""
@@ -62,7 +69,7 @@ class Volatile:
             raise
         return _result(execution)
 
-    def start(self, request: Request) -> "VolatileRun":
+    def start(self, request: Request) -> VolatileRun:
         if request.id in self.live:
             execution = self.live[request.id]
             request.must_repeat(execution.plan.name, execution.root.origin)
@@ -85,7 +92,7 @@ class Volatile:
         del self.live[id]
         self.host.announce(id)
 
-    def find(self, id: str) -> "VolatileRun":
+    def find(self, id: str) -> VolatileRun:
         if id not in self.live:
             raise UsageError(
                 f"No run {id!r} is going on, and an engine with no journal forgets those that end."

@@ -8,6 +8,7 @@ from typing import Any
 
 from anabranch.expressions.budget import Budget
 from anabranch.expressions.operators import text
+from anabranch.expressions.texts import texts
 from anabranch.expressions.values import SCALARS, Missing, fresh, look_up, named, unknown_name
 from anabranch.model.errors import Refusal
 from anabranch.state.secret import Secret
@@ -19,32 +20,11 @@ BRACKETS = 20
 
 _TOKEN = re.compile(r"""[][(){}]|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""", re.DOTALL)
 _PATH = re.compile(r"(?:state|parent|item|index|loop|error|run)(?:\.[A-Za-z_]\w*){0,20}", re.ASCII)
-_STATE = re.compile(r"\bstate\b(?:\.(\w++)(?!\s*\())?")
 _FAILURES = (Missing, ValueError, TypeError, ArithmeticError, RecursionError)
 
 
 class ExpressionError(Refusal):
     """An expression is wrong, or has no value in this state."""
-
-
-def has_expression(value: Any) -> bool:
-    return any("{{" in each for each in _texts(value))
-
-
-def fields_read(value: Any) -> frozenset[str] | None:
-    """The fields of the state that its expressions may read. None unless each is written out."""
-    names = frozenset(
-        name for each in _texts(value) if "{{" in each for name in _STATE.findall(each)
-    )
-    return None if "" in names else names
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
 
 
 class Template:
@@ -94,7 +74,7 @@ class Template:
         return _parts(_split(self.source), Budget(names))
 
     def _expressions(self) -> Iterator["_Expression"]:
-        for each in _texts(self.source):
+        for each in texts(self.source):
             if "{{" in each:
                 yield from (piece for piece in _split(each) if isinstance(piece, _Expression))
 

@@ -21,7 +21,7 @@ from anabranch.state.blob import Blob
 from anabranch.state.readonly import ReadOnlyDict, ReadOnlyList, ReadOnlyRecord, ReadOnlySet, behind
 from anabranch.state.records import fields_in, is_url, shape_of
 from anabranch.state.secret import Secret
-from anabranch.state.standard import FROM_TEXT
+from anabranch.state.standard import is_textual
 
 SCALARS = frozenset({type(None), bool, int, float, str})
 _IMMUTABLE = SCALARS | {bytes, Decimal, Blob, Secret, UUID, dt.date, dt.datetime, dt.timedelta}
@@ -217,7 +217,8 @@ def _plain(value: Any) -> Any:
         return float(value) if isinstance(value, float) else value
     if type(value) in SCALARS:
         return value
-    if isinstance(value, (str, UUID, *FROM_TEXT)) or is_url(type(value)):
+    cls: type = type(value)
+    if isinstance(value, str | UUID) or is_textual(cls) or is_url(cls):
         return str.__str__(str(value))
     if isinstance(value, dt.date | dt.time):
         return value.isoformat()

@@ -3,14 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
+from anabranch.lazy import later
 from anabranch.model import graph as g
 from anabranch.model.errors import Fault, Shortlist, nearest, suggest
 from anabranch.model.pace import Adaptive, Batch, Rate
 from anabranch.model.retry import Backoff, Retry
 from anabranch.model.topology import Topology, reachable, targets
+
+if TYPE_CHECKING:
+    import graphlib
+else:
+    graphlib = later("graphlib")
 
 _ENDS = (g.Terminal, g.Break, g.Continue)
 
@@ -264,8 +269,8 @@ def _needs(split: g.Split) -> Iterator[str]:
                 advice = suggest(name, branches.near(name))
                 yield f"needs= names {name!r}, which is no branch. {advice}"
     try:
-        TopologicalSorter(split.needs).prepare()
-    except CycleError as error:
+        graphlib.TopologicalSorter(split.needs).prepare()
+    except graphlib.CycleError as error:
         yield f"has branches that need each other: {' -> '.join(error.args[1])}."
 
 

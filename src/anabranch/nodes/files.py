@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal
 
 from anabranch.authoring.nodes import node
 from anabranch.expressions.scalars import from_json
-from anabranch.expressions.template import Template, has_expression
+from anabranch.expressions.template import Template
+from anabranch.expressions.texts import has_expression
 from anabranch.expressions.values import to_json
 from anabranch.model.errors import Refusal
 from anabranch.runtime.context import Context

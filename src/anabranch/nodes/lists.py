@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
 
 from anabranch.authoring.nodes import node
-from anabranch.expressions.template import ExpressionError, has_expression
+from anabranch.expressions.template import ExpressionError
+from anabranch.expressions.texts import has_expression
 from anabranch.expressions.values import check_order, fresh, identity, kind
 from anabranch.model.errors import Refusal, ValueRefused
 from anabranch.nodes.control import condition_faults

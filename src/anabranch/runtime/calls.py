@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from inspect import isawaitable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from anabranch.contracts.clock import Timer
-from anabranch.contracts.store import FENCE
+from anabranch.lazy import later
 from anabranch.model.errors import Refusal
 from anabranch.model.retry import Retry
 from anabranch.runtime.code import Code
@@ -18,6 +18,11 @@ from anabranch.runtime.crew import Bell
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.strand import Strand
 from anabranch.state.codec import SCALARS
+
+if TYPE_CHECKING:
+    from anabranch.contracts import store
+else:
+    store = later("anabranch.contracts.store")
 
 T = TypeVar("T")
 
@@ -143,7 +148,7 @@ async def back_off(strand: Strand) -> None:
             timer.cancel()
         # A scatter function logs no start, and only a commit tells an owner that it is one no more.
         if (run := strand.run).journal is not None and run.log is not None:
-            run.log(FENCE)
+            run.log(store.FENCE)
 
 
 async def retrying(strand: Strand, retry: Retry, once: Callable[[], Awaitable[T]]) -> T:

@@ -1,17 +1,21 @@
 """User code, and the flow definitions that name it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from inspect import Signature
 from opcode import opmap
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from anabranch.model.graph import DONE, FlowModel
-from anabranch.model.queue import Queue
-from anabranch.model.schedule import Schedule
-from anabranch.model.webhook import Webhook
-from anabranch.runtime.strategy import Strategy
+
+if TYPE_CHECKING:
+    from anabranch.model.queue import Queue
+    from anabranch.model.schedule import Schedule
+    from anabranch.model.webhook import Webhook
+    from anabranch.runtime.strategy import Strategy
 
 
 class Parameter(NamedTuple):
@@ -55,7 +59,6 @@ class Code:
         return self.is_async and (body is None or opmap["SEND"] in body.co_code[::2])
 
 
-@dataclass(frozen=True, eq=False)
 class Migration:
     """How the runs that started before a change to a flow are brought up to date, once each.
 
@@ -64,31 +67,26 @@ class Migration:
     a run holds, and by `check --runs`, so it must have no other effect.
     """
 
-    name: str
-    _: KW_ONLY
-    renamed: Mapping[str, str] = field(default_factory=dict)
-    state: Callable[[dict[str, Any]], Mapping[str, Any] | None] | None = None
+    def __init__(
+        self,
+        name: str,
+        *,
+        renamed: Mapping[str, str] | None = None,
+        state: Callable[[dict[str, Any]], Mapping[str, Any] | None] | None = None,
+    ) -> None:
+        self.name, self.renamed, self.state = name, {} if renamed is None else renamed, state
+
+    def __repr__(self) -> str:
+        return f"Migration({self.name!r})"
 
 
-@dataclass(eq=False)
 class Definition:
     """A flow's model, its state's type, and what the names in the model stand for."""
 
-    model: FlowModel
-    state: Any
-    code: Mapping[str, Code] = field(default_factory=dict)
-    strategies: Mapping[str, Strategy] = field(default_factory=dict)
-    flows: dict[str, "Definition"] = field(default_factory=dict)
     types: tuple[Any, ...] = ()
     """What the state may hold where its type says Any."""
-    migrations: Sequence[Migration] = ()
-    starts: dict[str, Any] = field(default_factory=dict)
-    """The `Flow` that each name in a terminal's `start` stands for."""
-    nodes: Mapping[str, Any] = field(default_factory=dict)
-    embeds: dict[str, Any] = field(default_factory=dict)
-    """The `Node` and the `Flow` that each name was made from, which its saved form needs."""
     description: str = ""
-    defaults: Mapping[str, Any] = field(default_factory=dict)
+    defaults: Mapping[str, Any] = {}
     prepare: Code | None = None
     """Makes its state from an enclosing one and parameters, where it is embedded."""
     queue: Queue | None = None
@@ -98,13 +96,31 @@ class Definition:
     beside: Sequence[Any] = ()
     """Each `Flow` under its document's `flows` that has a webhook, and so is served with it."""
 
+    def __init__(
+        self,
+        model: FlowModel,
+        state: Any,
+        code: Mapping[str, Code] = {},
+        strategies: Mapping[str, Strategy] = {},
+        *,
+        migrations: Sequence[Migration] = (),
+    ) -> None:
+        self.model, self.state, self.code = model, state, code
+        self.strategies, self.migrations = strategies, migrations
+        self.flows: dict[str, Definition] = {}
+        self.starts: dict[str, Any] = {}
+        """The `Flow` that each name in a terminal's `start` stands for."""
+        self.nodes: Mapping[str, Any] = {}
+        self.embeds: dict[str, Any] = {}
+        """The `Node` and the `Flow` that each name was made from, which its saved form needs."""
+
     def filled(self, state: Any) -> Any:
         """An input with the defaults that it lacks."""
         if not (self.defaults and isinstance(state, Mapping)):
             return state
         return deepcopy(dict(self.defaults)) | dict(state)
 
-    def family(self) -> list["Definition"]:
+    def family(self) -> list[Definition]:
         """Itself and every flow that it can run, at any depth."""
         found, seen = [self], {self}
         for each in found:
@@ -112,7 +128,7 @@ class Definition:
             seen.update(each.flows.values())
         return found
 
-    def peers(self) -> set["Definition"]:
+    def peers(self) -> set[Definition]:
         """Those of its family that can run it in turn, and so have the same family."""
         outers: dict[Definition, list[Definition]] = {}
         for each in self.family():

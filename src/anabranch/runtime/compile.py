@@ -1,38 +1,50 @@
 """From a definition to a plan."""
 
-from typing import Any
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from anabranch.expressions.template import has_expression
+from anabranch.expressions.texts import has_expression
+from anabranch.lazy import later
 from anabranch.model import graph as g
 from anabranch.model.topology import ENTRYPOINTS, Topology
-from anabranch.runtime import embedded, loop, once, single, try_, undo, wait
 from anabranch.runtime.code import Code, Definition
-from anabranch.runtime.observed import observe
 from anabranch.runtime.parameters import Arguments, bound, with_context
-from anabranch.runtime.remote.roles import inherited, roles_in
 from anabranch.runtime.step import Body, Plan, Step
 
-_RUNNERS: dict[type, Any] = {
-    g.Single: single.run,
-    g.Loop: loop.run,
-    g.Try: try_.run,
-    g.Embedded: embedded.run,
-    g.Wait: wait.run,
-    g.Sleep: wait.run_sleep,
+if TYPE_CHECKING:
+    from anabranch.runtime import once, undo
+    from anabranch.runtime.observed import observe
+    from anabranch.runtime.remote.calls import remote
+    from anabranch.runtime.remote.roles import inherited, roles_in
+else:
+    once = later("anabranch.runtime.once")
+    undo = later("anabranch.runtime.undo")
+    observe = later("anabranch.runtime.observed", "observe")
+    remote = later("anabranch.runtime.remote.calls", "remote")
+    inherited = later("anabranch.runtime.remote.roles", "inherited")
+    roles_in = later("anabranch.runtime.remote.roles", "roles_in")
+
+_RUNNERS = {
+    g.Single: ("single", "run"),
+    g.Split: ("split", "run"),
+    g.Gather: ("split", "run_lone_gather"),
+    g.Scatter: ("scatter", "run"),
+    g.Loop: ("loop", "run"),
+    g.Try: ("try_", "run"),
+    g.Embedded: ("embedded", "run"),
+    g.Wait: ("wait", "run"),
+    g.Sleep: ("wait", "run_sleep"),
 }
 
 
-def _runner(kind: type) -> Any:
-    """Splits and scatters are most of the runtime, and many programs have none."""
-    if kind is g.Scatter:
-        from anabranch.runtime import scatter
-
-        return scatter.run
-    if kind is g.Split or kind is g.Gather:
-        from anabranch.runtime import split
-
-        return split.run if kind is g.Split else split.run_lone_gather
-    return _RUNNERS.get(kind)
+@cache
+def _runner(kind: type[g.Placement]) -> Any:
+    """A kind's module is imported when a flow first has one. None for what ends a strand."""
+    if kind not in _RUNNERS:
+        return None
+    module, name = _RUNNERS[kind]
+    return getattr(import_module(f"anabranch.runtime.{module}"), name)
 
 
 def observed_twin(plan: Plan) -> Plan:
@@ -145,8 +157,6 @@ def _placed(step: Step[Any], code: Code) -> Code:
     roles = {step.role} if step.role else step.plan.under
     if roles <= {g.LOCAL}:
         return code
-    from anabranch.runtime.remote.calls import remote  # most programs never load it
-
     return remote(step, code, roles)
 
 

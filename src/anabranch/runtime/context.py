@@ -1,15 +1,16 @@
 """What user code may know about where it runs."""
 
 from collections.abc import Awaitable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic
 
+from msgspec import Struct
+
+from anabranch.lazy import later
 from anabranch.model.address import Address, Frame
 from anabranch.model.errors import Refusal
 from anabranch.model.graph import FAILED, Loop
 from anabranch.model.retry import Duration
 from anabranch.runtime import keys, records
-from anabranch.runtime.draft import Draft, Entries
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.strand import Strand
 from anabranch.state.changes import ABSENT
@@ -22,14 +23,16 @@ if TYPE_CHECKING:
     from anabranch.runtime.host import Factory, T
 
     Deps = TypeVar("Deps", default=Any, covariant=True)
+    from anabranch.runtime.draft import Draft, Entries
 else:
     from typing import TypeVar
 
     Deps = TypeVar("Deps", covariant=True)
+    Draft = later("anabranch.runtime.draft", "Draft")
+    Entries = later("anabranch.runtime.draft", "Entries")
 
 
-@dataclass(frozen=True)
-class Pass:
+class Pass(Struct, frozen=True):
     """One pass of a loop. `total` is None, and `last` False, unless the loop has `over`."""
 
     index: int
@@ -89,7 +92,7 @@ class Context(Generic[Deps]):
         """The value of `async with factory()`, entered once for the engine and closed with it."""
         return self._strand.run.host.shared(factory)
 
-    def kv(self, namespace: str) -> Entries:
+    def kv(self, namespace: str) -> "Entries":
         """A mapping that outlives the run. What a step writes commits with the step.
 
         If another step has changed what this one read, this one runs again.

@@ -1,16 +1,20 @@
 """Committing a step's writes to the key-value store: with the step, or not at all."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from anabranch.contracts.store import Transaction
 from anabranch.runtime import records
 from anabranch.runtime.calls import ACQUIRE, call
 from anabranch.runtime.failure import Crashed
 from anabranch.runtime.strand import Strand
 from anabranch.state.wire import Wire
+
+if TYPE_CHECKING:
+    from anabranch.contracts.store import Transaction
 
 T = TypeVar("T")
 

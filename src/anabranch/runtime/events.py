@@ -3,14 +3,19 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from anabranch.contracts.store import Record
+from anabranch.lazy import later
 from anabranch.model.address import Address, Frame
 from anabranch.runtime import records
 from anabranch.runtime.failure import Failure
-from anabranch.state.merge import dotted
 from anabranch.state.wire import Wire
+
+if TYPE_CHECKING:
+    from anabranch.contracts.store import Record
+    from anabranch.state.merge import dotted
+else:
+    dotted = later("anabranch.state.merge", "dotted")
 
 Kind = Literal[
     "status",
@@ -65,7 +70,7 @@ class Narrator:
         self.seq = 0
         self._strands: dict[int, _Place] = {}
 
-    def tell(self, record: Record) -> Event | None:
+    def tell(self, record: "Record") -> Event | None:
         kind, number, time, *fields = record
         self.seq += 1
         if kind == records.OPEN:

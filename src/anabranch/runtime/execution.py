@@ -1,21 +1,22 @@
 """One run in memory: from its start or a resume, until it ends or has nothing to do."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from math import inf
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anabranch.contracts.clock import Timer
-from anabranch.contracts.store import Journal, Record
+from anabranch.lazy import later
 from anabranch.model.errors import FailedEnd, StoreError
 from anabranch.model.graph import Terminal
 from anabranch.model.lifecycle import ENDS, MOVES, History, Status
-from anabranch.runtime import outlining, records, snapshot
+from anabranch.runtime import outlining, records
 from anabranch.runtime.activity import Stay, keep_trace
-from anabranch.runtime.compaction import Compactor
 from anabranch.runtime.compile import observed_twin
 from anabranch.runtime.crew import Bell
 from anabranch.runtime.embedded import run_flow
@@ -24,11 +25,20 @@ from anabranch.runtime.host import Host
 from anabranch.runtime.outlining import Outliner
 from anabranch.runtime.step import Plan
 from anabranch.runtime.strand import Strand
-from anabranch.runtime.suspects import Suspects
 from anabranch.runtime.walk import limit
 from anabranch.state import outside, secret
 from anabranch.state.codec import Codec
 from anabranch.state.wire import Wire
+
+if TYPE_CHECKING:
+    from anabranch.contracts.store import Journal, Record
+    from anabranch.runtime import snapshot
+    from anabranch.runtime.compaction import Compactor
+    from anabranch.runtime.suspects import Suspects
+else:
+    snapshot = later("anabranch.runtime.snapshot")
+    Compactor = later("anabranch.runtime.compaction", "Compactor")
+    Suspects = later("anabranch.runtime.suspects", "Suspects")
 
 _SLICE = 0.005
 _LINGER = 2.0

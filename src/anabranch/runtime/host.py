@@ -1,5 +1,7 @@
 """What the runs of one engine share."""
 
+from __future__ import annotations
+
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
@@ -11,7 +13,6 @@ from weakref import WeakValueDictionary
 from anabranch.contracts.clock import Clock
 from anabranch.contracts.executor import Executor
 from anabranch.contracts.observer import Observer
-from anabranch.contracts.store import Store
 from anabranch.model.errors import UsageError, suggest
 from anabranch.runtime.activity import Audience, current
 from anabranch.runtime.crew import Bell
@@ -21,6 +22,7 @@ from anabranch.runtime.watchdog import Watchdog
 from anabranch.state.wire import Wire
 
 if TYPE_CHECKING:
+    from anabranch.contracts.store import Store
     from anabranch.runtime.execution import Execution
 
 T = TypeVar("T")
@@ -31,7 +33,7 @@ class Host:
     store: Store | None = None
     executors: Mapping[str, Executor | None] = {}
     """By role. None stands for this process."""
-    hand_off: Callable[["Execution", str, Any, Wire], None]
+    hand_off: Callable[[Execution, str, Any, Wire], None]
     """Starts a run with this id, flow and state, as part of what the execution logs now."""
 
     def __init__(self, clock: Clock, deps: Any, secrets: Mapping[str, str] | None = None) -> None:

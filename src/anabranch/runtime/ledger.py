@@ -1,8 +1,9 @@
 """The undos that a strand is owed, and how they move: live and in a replay alike."""
 
-from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
 
 from anabranch.model.address import PRE, Address
 from anabranch.runtime.failure import Failure
@@ -13,8 +14,7 @@ if TYPE_CHECKING:
     from anabranch.runtime.strand import Strand
 
 
-@dataclass(slots=True, eq=False)
-class Debt:
+class Debt(Struct, eq=False):
     """The undo of one committed step. Numbers rise in the order in which the steps committed."""
 
     number: int
@@ -51,10 +51,9 @@ class Point(NamedTuple):
     state: Wire
 
 
-@dataclass(slots=True)
-class Ledger:
-    owed: dict[int, Debt] = field(default_factory=dict)
-    failed: dict[int, Debt] = field(default_factory=dict)
+class Ledger(Struct):
+    owed: dict[int, Debt] = {}
+    failed: dict[int, Debt] = {}
     point: Point | None = None
 
     def add(self, debt: Debt, depth: int) -> None:

@@ -3,16 +3,18 @@
 That also saves what compaction is about to drop: how other branches went, and why items failed.
 """
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from anabranch.contracts.store import Journal, Record, Store
 from anabranch.model.errors import StoreError
 from anabranch.state.wire import SnapshotPacker
 
 if TYPE_CHECKING:
+    from anabranch.contracts.store import Journal, Record, Store
     from anabranch.runtime.outline import Outline
 
 EVERY = 2048
@@ -32,7 +34,7 @@ def batches(records: Iterator[Record], size: int = _HELD) -> Iterator[list[Recor
 class Outliner:
     """It is handed the records as they are committed, so it reads and decodes none of them."""
 
-    _outline: "Outline | None" = None
+    _outline: Outline | None = None
     _covers: int | None = None
     _written = 0
     _is_broken = False
@@ -66,7 +68,7 @@ class Outliner:
             if not isinstance(error, StoreError):
                 _log.exception("Run %s goes on, but will be slow to open.", self._journal.id)
 
-    def _catch_up(self, length: int) -> "Outline":
+    def _catch_up(self, length: int) -> Outline:
         from anabranch.runtime.outline import Outline  # most programs never load it
 
         store, journal = self._store, self._journal

@@ -1,11 +1,14 @@
 """The values of parameters, from what a flow has written for them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args
 
-from anabranch.expressions.template import Template, fields_read, has_expression
+from anabranch.expressions.texts import fields_read, has_expression
+from anabranch.lazy import later
 from anabranch.model.errors import Refusal, ValueRefused
 from anabranch.runtime.code import Code, Definition, Parameter
 from anabranch.runtime.context import Context
@@ -15,6 +18,11 @@ from anabranch.state.codec import SCALARS, Codec
 from anabranch.state.conform import conform, conform_written
 from anabranch.state.reach import Reach, lends, reach_of, reading
 from anabranch.state.secret import Secret
+
+if TYPE_CHECKING:
+    from anabranch.expressions.template import Template
+else:
+    Template = later("anabranch.expressions.template", "Template")
 
 T = TypeVar("T", covariant=True)
 
@@ -36,7 +44,7 @@ class Scope(Mapping[str, Any]):
     def codec(self) -> Codec:
         return self.ctx._strand.run.codec
 
-    def plus(self, more: Mapping[str, Any]) -> "Scope":
+    def plus(self, more: Mapping[str, Any]) -> Scope:
         return Scope(ctx=self.ctx, **{**self._known, **more})
 
     def __getitem__(self, name: str) -> Any:
@@ -64,7 +72,7 @@ class StatePath(str):
     _hint: Any = Any
     _scope: Scope
 
-    def _in(self, scope: Scope) -> "StatePath":
+    def _in(self, scope: Scope) -> StatePath:
         made = StatePath(self)
         made._hint, made._scope = self._hint, scope
         return made
@@ -122,7 +130,7 @@ class Expression(Generic[T]):
         """The pieces of a text, each with whether it came from an expression."""
         return self._template.parts(self._scope)
 
-    def within(self, source: Any) -> "Expression[Any]":
+    def within(self, source: Any) -> Expression[Any]:
         """A piece of the source, by itself."""
         return Expression(self._name, Template(source), Any, self._scope)
 
@@ -202,7 +210,7 @@ class Arguments:
         }
 
     @classmethod
-    def for_paths(cls, written: Mapping[str, Any], state: Any) -> "Arguments":
+    def for_paths(cls, written: Mapping[str, Any], state: Any) -> Arguments:
         """Values by path, for a state of this type."""
         return cls(written, {path: Parameter(hints.hint_at(state, path)) for path in written}, Any)
 

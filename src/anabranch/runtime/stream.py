@@ -11,7 +11,8 @@ from functools import partial
 from itertools import filterfalse, islice, takewhile
 from typing import Any
 
-from anabranch.expressions.template import Template, has_expression
+from anabranch.expressions.template import Template
+from anabranch.expressions.texts import has_expression
 from anabranch.model.errors import ValueRefused
 from anabranch.runtime import records
 from anabranch.runtime.batches import Batcher, Members

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from anabranch.expressions.template import has_expression
+from anabranch.expressions.texts import has_expression
 from anabranch.model.errors import Refusal
 from anabranch.model.graph import OUT, Try
 from anabranch.runtime import undo

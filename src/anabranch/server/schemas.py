@@ -20,7 +20,7 @@ from anabranch.state import hints
 from anabranch.state.blob import Blob
 from anabranch.state.records import shape_of
 from anabranch.state.secret import Secret
-from anabranch.state.standard import FROM_TEXT
+from anabranch.state.standard import is_textual
 
 Schema = dict[str, Any]
 
@@ -73,7 +73,7 @@ def _option(hint: Any, above: tuple[Any, ...]) -> Schema:
         return {**_TEXT, "format": _MOMENTS[cls]}
     if cls is Blob:
         return dict(_FILE)
-    if cls is Secret or hints.is_a(cls, FROM_TEXT):
+    if cls is Secret or (isinstance(cls, type) and is_textual(cls)):
         return {**_TEXT, "title": cls.__name__}
     with suppress(TypeError):
         return msgspec.json.schema(cls)

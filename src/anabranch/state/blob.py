@@ -1,14 +1,19 @@
 """Binary content with a name and a media type."""
 
-import hashlib
 import io
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from anabranch.lazy import later
+
+if TYPE_CHECKING:
+    import hashlib
+else:
+    hashlib = later("hashlib")
 
 PART = 1 << 20
 """Content is read, written and stored in parts of this many bytes."""
@@ -60,7 +65,9 @@ class Blob:
         """The file as it is now: it may be changed or deleted afterwards."""
         with open(path, "rb") as file:
             chunks = iter(partial(file.read, PART), b"")
-            return cls.from_chunks(chunks, Path(path).name if name is None else name, media_type)
+            return cls.from_chunks(
+                chunks, os.path.basename(path) if name is None else name, media_type
+            )
 
     @classmethod
     def from_chunks(

@@ -15,7 +15,7 @@ from anabranch.state.custom import TypeCodec
 from anabranch.state.masking import refuse_revealed, refused, under
 from anabranch.state.readonly import ReadOnlyDict, ReadOnlyList, ReadOnlyRecord, ReadOnlySet, behind
 from anabranch.state.records import is_url, shape_of
-from anabranch.state.standard import BY_TAG, FORMS, Form
+from anabranch.state.standard import form_for, form_of
 from anabranch.state.watch import Watch
 from anabranch.state.wire import BULK, TAG, UNSET, VALUE, Bulk, Packer, Wire, same, text
 
@@ -39,7 +39,7 @@ def advice_for(cls: type) -> str:
     if cls.__name__.startswith("Secret"):
         return 'The journal would show it. Keep its name instead: Secret("API_TOKEN").'
     codec = f"pass types=[TypeCodec({cls.__name__}, encode=..., decode=...)] to the Flow"
-    if base := next((each for each in cls.__mro__[1:] if each in (*FORMS, *_PLAIN)), None):
+    if base := next((each for each in cls.__mro__[1:] if each in _PLAIN or form_of(each)), None):
         return f"It would come back as a plain {base.__name__}, so make it one, or {codec}."
     if issubclass(cls, Iterator):
         return "Make it a list, or a Blob if it is a file."
@@ -163,7 +163,7 @@ class Codec:
             return wire
         self.tags_written += 1
         tag = self._tags.get(cls)
-        if tag is None and (form := FORMS.get(cls)):
+        if tag is None and (form := form_of(cls)):  # type: ignore[arg-type]
             parts = encode(form.split(value), depth - 1)
             if cls is set or cls is frozenset:  # their order differs from process to process
                 parts.sort(key=Packer().pack)
@@ -256,7 +256,7 @@ class Codec:
                 watch.mappings.append(value)
             return value
         if VALUE in wire:
-            if (tag := wire[TAG]) not in BY_TAG and (tag[:1] == _CUSTOM or libraries.is_tag(tag)):
+            if (tag := wire[TAG])[:1] == _CUSTOM or ("." in tag and libraries.is_tag(tag)):
                 return self._decode_opaque(wire, watch)
             value = self._join(tag, self.decode(wire[VALUE], watch))
             if watch is not None and isinstance(value, set | deque | bytearray):
@@ -307,7 +307,7 @@ class Codec:
         return self._classes[tag]
 
     def _join(self, tag: str, parts: Any) -> Any:
-        form: Form | None = BY_TAG.get(tag)
+        form = form_for(tag)
         try:
             if form is not None:
                 return form.join(parts)
@@ -357,7 +357,7 @@ class Untyped(Codec):
             return f"<{refusal.args[0]}>"
 
     def _join(self, tag: str, parts: Any) -> Any:
-        if tag in BY_TAG:
+        if form_for(tag):
             return super()._join(tag, parts)
         return tuple(parts) if isinstance(parts, list) else parts
 

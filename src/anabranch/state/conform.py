@@ -21,7 +21,7 @@ from anabranch.state.libraries import kind_of
 from anabranch.state.outside import Forbidden, check_paths
 from anabranch.state.records import is_model, is_typed_dict, unknown_field
 from anabranch.state.secret import Secret, mask, named
-from anabranch.state.standard import FROM_TEXT
+from anabranch.state.standard import is_textual
 
 _required = lru_cache(maxsize=1024)(hints.required_fields)
 
@@ -235,7 +235,7 @@ def _leaf(value: Any, cls: type, hint: Any) -> Any:
                 return made
         raise _misfit(value, hint)
     try:
-        if issubclass(cls, FROM_TEXT) and isinstance(value, str):
+        if isinstance(value, str) and is_textual(cls):
             check_paths(made := cls(value))
             return made
         if cls is timedelta and isinstance(value, str):

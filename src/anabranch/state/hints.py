@@ -6,6 +6,7 @@ import types
 import typing
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any, get_args, get_origin
 
 from anabranch.model.errors import suggest
@@ -13,10 +14,9 @@ from anabranch.state.annotations import follow, resolve, specialise, type_hints
 from anabranch.state.codec import SCALARS, is_storable_class
 from anabranch.state.libraries import kind_of
 from anabranch.state.records import is_typed_dict, shape_of
-from anabranch.state.standard import FORMS
+from anabranch.state.standard import standard_types
 
 _WRAPPERS = ("Annotated", "Required", "NotRequired", "Final", "ReadOnly")
-STANDARD = (*SCALARS, *FORMS, list, dict)
 _NESTING = 8
 """How deep types are compared. An alias that refers to itself has no bottom."""
 
@@ -223,6 +223,11 @@ def _meets(a: Any, b: Any, depth: int) -> bool:
     return issubclass(one, other) or issubclass(other, one) or {one, other} == {int, float}
 
 
+def standard() -> Iterator[type]:
+    """The types that are stored without being declared."""
+    return chain(SCALARS, (list, dict), standard_types())
+
+
 class Survey:
     """Collects the user's classes that types name."""
 
@@ -259,7 +264,7 @@ class Survey:
                 yield from self.add(field, f"{path}.{name}" if path else name)
             for field in shape.private_hints if shape else ():
                 self.add(field)  # it may never be set, so it is refused only when it is
-        elif is_protocol(cls) or not any(issubclass(each, cls) for each in STANDARD):
+        elif is_protocol(cls) or not any(issubclass(each, cls) for each in standard()):
             heirs = [] if is_abstract(cls) else _storable_heirs(cls)
             has_heir = heirs or any(cls in each.__mro__ for each in self._with_codecs)
             if not has_heir and (is_abstract(cls) or not is_interface(cls)):

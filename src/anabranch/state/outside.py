@@ -5,11 +5,16 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
-from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from anabranch.lazy import later
 from anabranch.model.errors import ValueRefused
 from anabranch.state.records import fields_in, is_model
+
+if TYPE_CHECKING:
+    from pathlib import Path
+else:
+    Path = later("pathlib", "Path")
 
 
 class Forbidden(ValueRefused):
@@ -67,7 +72,7 @@ def check_paths(value: Any) -> None:
 
 
 def _check_paths(value: Any, rules: Allowed) -> None:
-    if isinstance(value, PurePath | os.PathLike) and not _is_allowed(os.fspath(value), rules):
+    if isinstance(value, os.PathLike) and not _is_allowed(os.fspath(value), rules):
         raise Forbidden(
             "data that comes over HTTP may not choose a file on the server. Send the file as a "
             "Blob, or allow its folder with --allow-folder."

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from anabranch.expressions.template import has_expression
+from anabranch.expressions.texts import has_expression
 from anabranch.model import graph as g
 from anabranch.model.pace import Adaptive
 from anabranch.runtime.code import Code, Definition

@@ -13,7 +13,7 @@ from anabranch.authoring import triggers
 from anabranch.authoring.building import Building
 from anabranch.authoring.flow import Flow
 from anabranch.authoring.sources import Source
-from anabranch.expressions.template import has_expression
+from anabranch.expressions.texts import has_expression
 from anabranch.formats.documents import grammar
 from anabranch.formats.documents.explaining import Explainer
 from anabranch.formats.documents.names import CODE, Names

@@ -13,7 +13,7 @@ from anabranch.authoring.ids import destination
 from anabranch.authoring.lower import END_OF_BODY, RESULT
 from anabranch.authoring.nodes import Node
 from anabranch.authoring.signatures import name_of
-from anabranch.expressions.template import has_expression
+from anabranch.expressions.texts import has_expression
 from anabranch.formats.documents import grammar
 from anabranch.formats.documents.jsonld import to_jsonld
 from anabranch.formats.documents.names import (

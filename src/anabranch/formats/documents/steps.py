@@ -11,7 +11,7 @@ from anabranch.authoring.flow import Flow
 from anabranch.authoring.ids import destination
 from anabranch.authoring.nodes import Node, node
 from anabranch.authoring.sources import Source
-from anabranch.expressions.template import has_expression
+from anabranch.expressions.texts import has_expression
 from anabranch.formats.documents.grammar import BARE, KINDS, WIRED, options_of
 from anabranch.formats.documents.names import parameters_of, signature_of, takes_a_mapping
 from anabranch.formats.documents.options import Options, Spot

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from anabranch.authoring.sources import source
-from anabranch.expressions.template import has_expression
+from anabranch.expressions.texts import has_expression
 from anabranch.nodes.files import Within, check_path
 from anabranch.nodes.tables.cells import Kind, check_layout
 from anabranch.nodes.tables.csv_ import Csv

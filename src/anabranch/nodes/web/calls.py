@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Required, TypedDict
 from msgspec import Meta
 
 from anabranch.authoring.nodes import node
-from anabranch.expressions.template import Template, has_expression
+from anabranch.expressions.template import Template
+from anabranch.expressions.texts import has_expression
 from anabranch.model.errors import ValueRefused
 from anabranch.model.retry import Duration
 from anabranch.nodes.web import request, urls

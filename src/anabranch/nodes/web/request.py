@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from anabranch.expressions.template import has_expression
+from anabranch.expressions.texts import has_expression
 from anabranch.model.retry import Duration, seconds
 from anabranch.model.validate import is_duration
 from anabranch.model.webhook import TOKEN

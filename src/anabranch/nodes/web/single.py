@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from anabranch.authoring.nodes import node
-from anabranch.expressions.template import has_expression
+from anabranch.expressions.texts import has_expression
 from anabranch.model.errors import Refusal
 from anabranch.model.retry import Duration
 from anabranch.nodes.web import bodies, request, urls

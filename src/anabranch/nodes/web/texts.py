@@ -5,7 +5,8 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from anabranch.expressions.template import Template, has_expression
+from anabranch.expressions.template import Template
+from anabranch.expressions.texts import has_expression
 from anabranch.model.errors import ValueRefused
 from anabranch.nodes.web.errors import RequestRefused
 from anabranch.runtime.parameters import Expression
