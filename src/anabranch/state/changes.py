@@ -5,6 +5,7 @@ from contextlib import suppress
 from decimal import Decimal
 from itertools import compress, count, islice
 from operator import eq, is_, is_not
+from sys import getrefcount
 from typing import Any
 
 from anabranch.model.errors import ValueRefused
@@ -178,35 +179,44 @@ def shared(a: list[Wire], b: list[Wire]) -> int:
 
 def apply(wire: Wire, changes: Iterable[Change]) -> Wire:
     """The changed value. Only the containers on the way to a change are copied, once each."""
-    top = {0: wire}
-    mine: dict[int, Wire] = {}
+    edit(top := [wire], changes, (0,))
+    return top[0]
 
-    def own(holder: Wire, key: Any) -> Wire:
-        if id(inner := holder[key]) not in mine:
-            inner = holder[key] = inner.copy()
-            mine[id(inner)] = inner
-        return inner
 
+def edit(top: Wire, changes: Iterable[Change], within: Path = ()) -> None:
+    """Change a container in place, and so each one inside it that nothing else holds."""
     for operation, path, *arguments in changes:
         if operation == SWAP:
             continue
-        holder, key = top, 0
-        for part in path:
-            holder, key = own(holder, key), part
+        *way, key = within + tuple(path)
+        holder = top
+        for part in way:
+            holder = _own(holder, part)
         if operation == SET:
             holder[key] = arguments[0]
         elif operation == DROP:
             holder.pop(key, None)
         elif operation == APPEND:
-            own(holder, key).extend(arguments[0])
+            _own(holder, key).extend(arguments[0])
         elif operation == SPLICE:
-            own(holder, key)[arguments[0] : arguments[1]] = arguments[2]
+            _own(holder, key)[arguments[0] : arguments[1]] = arguments[2]
         elif operation == EDIT:
-            items = own(holder, key)
-            items[arguments[0]] = apply(items[arguments[0]], arguments[1])
+            edit(_own(holder, key), arguments[1], (arguments[0],))
         else:
             holder[key] = holder[key].extended(arguments[0])
-    return top[0]
+
+
+def _holders(holder: Wire, key: Any) -> int:
+    return getrefcount(holder[key])
+
+
+_ONE = _holders([[]], 0)  # it differs between Pythons
+
+
+def _own(holder: Wire, key: Any) -> Wire:
+    if _holders(holder, key) != _ONE:
+        holder[key] = holder[key].copy()
+    return holder[key]
 
 
 def rebase(wire: Wire, before: Wire, after: Wire) -> Wire:

@@ -21,6 +21,7 @@ from anabranch.state.wire import BULK, TAG, UNSET, VALUE, Bulk, Packer, Wire, sa
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes, Blob})
 """Types whose values never change, and so need no copy."""
+are_scalars = SCALARS.issuperset
 
 MAX_DEPTH = 100
 _LOW, _HIGH = -(2**63), 2**63
@@ -179,8 +180,14 @@ class Codec:
         wire = {TAG: tag}
         if shape := shape_of(cls):
             fields = shape.read(value)
+            wire |= fields
             try:
                 for key, each in fields.items():
+                    if type(each) is str:
+                        if len(each) < BULK and each.isascii() and not refused:
+                            continue
+                    elif type(each) is int and _LOW <= each < _HIGH:
+                        continue
                     wire[key] = encode(each, depth)
                 for key in fields.keys() - shape.names if refused else ():
                     if type(key) is str:  # the name of an extra attribute
@@ -331,7 +338,7 @@ class Codec:
 
     def copy(self, value: Any) -> Any:
         """What `decode(encode(value))` gives. What holds only scalars is spared that trip."""
-        cls, flat = type(value), SCALARS.issuperset
+        cls, flat = type(value), are_scalars
         if cls in SCALARS:
             return value
         if cls is list or cls is dict:

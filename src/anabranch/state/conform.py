@@ -1,6 +1,7 @@
 """Checks input and answers against a declared type, and builds it from JSON-like data."""
 
 import dataclasses
+import sys
 import typing
 from collections import defaultdict, deque
 from collections.abc import Mapping, Set
@@ -16,14 +17,12 @@ from anabranch.model.durations import parse_duration
 from anabranch.model.errors import UsageError, ValueRefused, suggest
 from anabranch.state import custom, hints, outside
 from anabranch.state.blob import Blob
-from anabranch.state.codec import MAX_DEPTH, SCALARS, Codec, TooDeep
+from anabranch.state.codec import MAX_DEPTH, SCALARS, Codec, TooDeep, are_scalars
 from anabranch.state.libraries import kind_of
 from anabranch.state.outside import Forbidden, check_paths
 from anabranch.state.records import is_model, is_typed_dict, unknown_field
 from anabranch.state.secret import Secret, mask, named
 from anabranch.state.standard import is_textual
-
-_required = lru_cache(maxsize=1024)(hints.required_fields)
 
 
 class _Option(NamedTuple):
@@ -32,7 +31,8 @@ class _Option(NamedTuple):
     hint: Any
     cls: Any
     arguments: tuple[Any, ...]
-    fields: dict[str, Any] | None
+    fields: Any
+    """The type of each by its name, or None."""
 
 
 class _Analysis(NamedTuple):
@@ -40,6 +40,17 @@ class _Analysis(NamedTuple):
     constrained: bool
     plain: frozenset[type]
     options: list[_Option]
+    record: _Option | None
+    """Its only option, if that has fields."""
+
+
+class _Making(NamedTuple):
+    """How a class of records is made from its fields."""
+
+    required: frozenset[str]
+    computed: list[str]
+    is_typed_dict: bool
+    is_model: bool
 
 
 _analysed: dict[int, _Analysis] = {}
@@ -56,7 +67,8 @@ def _analyse(hint: Any) -> _Analysis:
         for each in hints.options(hint)
     ]
     plain = frozenset(each.cls for each in options if each.cls is each.hint)
-    analysis = _Analysis(hint, get_origin(hint) is typing.Annotated, plain, options)
+    record = options[0] if len(options) == 1 and options[0].fields is not None else None
+    analysis = _Analysis(hint, get_origin(hint) is typing.Annotated, plain, options, record)
     return _analysed.setdefault(id(hint), analysis)
 
 
@@ -72,6 +84,8 @@ def conform(value: Any, hint: Any, codec: Codec | None = None, depth: int = 0) -
     known = _analysed.get(id(hint)) or _analyse(hint)
     if known.constrained:
         return _constrained(value, hint, codec, depth)
+    if known.record and type(value) is dict and not (codec and codec.custom):
+        return _record(value, known.record, codec, depth + 1)
     if type(value) in known.plain:
         return value
     refusals = []
@@ -135,11 +149,8 @@ def _conform(value: Any, option: _Option, codec: Codec | None, depth: int) -> An
             if isinstance(refusal, Forbidden) or fields is None or not isinstance(value, Mapping):
                 raise
     if fields is not None:
-        if is_typed_dict(cls):
-            return _record(value, cls, fields, codec, depth)
-        if isinstance(value, cls):
-            return value
-        return _model(value, cls) if is_model(cls) else _record(value, cls, fields, codec, depth)
+        is_made = not is_typed_dict(cls) and isinstance(value, cls)
+        return value if is_made else _record(value, option, codec, depth)
     if hints.is_protocol(cls):
         return value
     if issubclass(cls, Mapping) and isinstance(value, Mapping):
@@ -266,7 +277,11 @@ def _constrained(value: Any, hint: Any, codec: Codec | None, depth: int) -> Any:
     return value
 
 
-def _record(value: Any, cls: Any, fields: dict[str, Any], codec: Codec | None, depth: int) -> Any:
+def _record(value: Any, option: _Option, codec: Codec | None, depth: int) -> Any:
+    _, cls, _, fields = option
+    required, computed, stays_dict, has_rules = _making(cls)
+    if has_rules:
+        return _model(value, cls)
     if type(value) is not dict and not isinstance(value, Mapping):
         is_row = hasattr(cls, "_fields") and isinstance(value, list | tuple)
         if not is_row or len(value) > len(fields):
@@ -274,27 +289,32 @@ def _record(value: Any, cls: Any, fields: dict[str, Any], codec: Codec | None, d
         value = dict(zip(fields, value, strict=False))
     made = {}
     for key, each in value.items():
-        name = key if key in fields else _renamed(cls, key, fields)
-        hint = fields[name]
-        made[name] = each if type(each) is hint else _under(key, each, hint, codec, depth)
-    if missing := [name for name in _required(cls) if name not in made]:
+        if type(each) is fields.get(key):
+            made[key] = each
+        else:
+            name = key if key in fields else _renamed(cls, key, fields)
+            made[name] = _under(key, each, fields[name], codec, depth)
+    if not made.keys() >= required:
+        missing = [name for name in hints.required_fields(cls) if name not in made]
         raise ValueRefused(f"{cls.__name__} needs a value for {', '.join(map(repr, missing))}.")
-    if is_typed_dict(cls):
+    if stays_dict:
         return made
-    computed = {name: made.pop(name) for name in _computed(cls) if name in made}
+    given = [(name, made.pop(name)) for name in computed if name in made] if computed else ()
     try:
         record = cls(**made)
     except Exception as error:  # the user's __post_init__ may raise anything
         raise ValueRefused(f"{cls.__name__} refused it: {error}") from None
-    for name, each in computed.items():
+    for name, each in given:
         object.__setattr__(record, name, each)
     return record
 
 
 @lru_cache(maxsize=1024)
-def _computed(cls: Any) -> list[str]:
+def _making(cls: Any) -> _Making:
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    return [each.name for each in fields if not each.init]
+    computed = [each.name for each in fields if not each.init]
+    required = frozenset(hints.required_fields(cls))
+    return _Making(required, computed, is_typed_dict(cls), is_model(cls))
 
 
 def _renamed(cls: Any, key: Any, fields: dict[str, Any]) -> str:
@@ -307,7 +327,9 @@ def _renamed(cls: Any, key: Any, fields: dict[str, Any]) -> str:
 
 def _model(value: Any, cls: Any) -> Any:
     """A Pydantic model has its own rules for input. Only a misspelt field is ours to refuse."""
-    _refuse_misspelt(value, cls, 0)
+    is_flat = type(value) is dict and are_scalars(map(type, value.values()))
+    if not (is_flat and value.keys() <= (_input_keys(cls) or value).keys()):
+        _refuse_misspelt(value, cls, 0)
     return _validated(cls.model_validate, value, by_name=True)
 
 
@@ -366,12 +388,10 @@ def _by_pydantic(value: Any, hint: Any) -> Any:
 
 
 def _validated(validate: Any, value: Any, **options: bool) -> Any:
-    from pydantic import ValidationError
-
     try:
         check_paths(made := validate(value, **options))
         return made
-    except ValidationError as error:
+    except sys.modules["pydantic_core"].ValidationError as error:
         first = error.errors()[0]
         refusal = ValueRefused(f"{first['msg'].rstrip('.')}.")
         refusal.path += first["loc"]

@@ -6,8 +6,8 @@ import sys
 import typing
 from collections.abc import Callable
 from enum import Enum
-from functools import cached_property
-from itertools import chain
+from functools import cache, cached_property
+from itertools import chain, filterfalse
 from typing import Any
 
 import msgspec
@@ -195,6 +195,7 @@ class _Model(Shape):
 
         super().__init__(cls, {name: default(field) for name, field in cls.model_fields.items()})
         self._marks = {name: UNSET + name.encode() for name in self.defaults}
+        self._marked = {mark: name for name, mark in self._marks.items()}
         self._private = cls.__private_attributes__
         self._extra = cls.model_config.get("extra") == "allow"
         self._root = cls.__pydantic_root_model__
@@ -231,16 +232,18 @@ class _Model(Shape):
         return fields
 
     def build(self, fields: Fields) -> Any:
-        own: Fields = {}
+        own = fields.copy()
         extra: Fields = {}
-        private, assigned = {}, set()
-        for name, value in fields.items():
+        private, assigned = {}, set(fields)
+        for name in filterfalse(self.names.__contains__, fields):
             if name in self._private:
-                private[name] = value
-            elif type(name) is str:
-                (extra if self._extra and name not in self.names else own)[name] = value
-                if self._marks.get(name) not in fields:
-                    assigned.add(name)
+                private[name] = own.pop(name)
+                assigned.remove(name)
+            elif type(name) is not str:
+                del own[name]
+                assigned -= {name, self._marked.get(name)}
+            elif self._extra:
+                extra[name] = own.pop(name)
         record, put = object.__new__(self.cls), object.__setattr__
         put(record, "__dict__", self.complete(own))
         put(record, "__pydantic_fields_set__", assigned)
@@ -295,22 +298,16 @@ def is_typed_dict(cls: object) -> bool:
     return isinstance(cls, type) and issubclass(cls, dict) and hasattr(cls, "__required_keys__")
 
 
-_shapes: dict[type, Shape | None] = {}
+def _shape_of(cls: type) -> Shape | None:
+    if dataclasses.is_dataclass(cls) and not issubclass(cls, _HOLD_MORE):
+        return _Dataclass(cls)
+    if issubclass(cls, msgspec.Struct):
+        return _Struct(cls)
+    return _Model(cls) if is_model(cls) else None
 
 
-def shape_of(cls: type) -> Shape | None:
-    """The shape of a class of records; None for any other class."""
-    try:
-        return _shapes[cls]
-    except KeyError:
-        shape: Shape | None = None
-        if dataclasses.is_dataclass(cls) and not issubclass(cls, _HOLD_MORE):
-            shape = _Dataclass(cls)
-        elif issubclass(cls, msgspec.Struct):
-            shape = _Struct(cls)
-        elif is_model(cls):
-            shape = _Model(cls)
-        return _shapes.setdefault(cls, shape)
+shape_of: Callable[[type], Shape | None] = cache(_shape_of)
+"""The shape of a class of records; None for any other class."""
 
 
 def fields_in(value: Any) -> Fields | None:

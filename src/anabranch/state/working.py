@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from operator import is_
 from sys import getrefcount
 from typing import Any
 from weakref import getweakrefcount
@@ -17,15 +18,18 @@ from anabranch.state.changes import (
     Path,
     apply,
     diff,
+    edit,
     keeps_order,
 )  # fmt: skip
-from anabranch.state.codec import SCALARS, Codec
+from anabranch.state.codec import SCALARS, Codec, are_scalars
 from anabranch.state.field import LARGE, Field, StandIn, is_large
 from anabranch.state.masking import under
 from anabranch.state.moving import has_odd_keys, is_long, move
 from anabranch.state.reach import Reach, reach_of
 from anabranch.state.records import Shape, shape_of
 from anabranch.state.wire import TAG, VALUE, Wire
+
+_FLAT = SCALARS | {type(ABSENT)}
 
 
 class State:
@@ -43,6 +47,8 @@ class State:
     _shape: Shape | None = None
     _seen: dict[Any, Any] | None = None  # the object in each field, as of the last commit
     _fields: dict[Any, Field]
+    _edits: tuple[Change, ...] = ()
+    """Those changes of the commit under way that it has yet to make to the wire."""
     _large = False
     """Whether it has had a field that is worth sealing."""
     deferred: tuple[Any, ...] = ()
@@ -63,7 +69,7 @@ class State:
     def reset(self, wire: Wire) -> None:
         """Go to a committed state. Whoever still holds the old object can do no harm."""
         self.wire, self._working, self._seen, self.loose = wire, ABSENT, None, False
-        self.deferred = ()
+        self.deferred = self._edits = ()
 
     @property
     def minds_reach(self) -> bool:
@@ -192,14 +198,14 @@ class State:
         if type(wire) is not dict or (VALUE in wire if TAG in wire else has_odd_keys(wire)):
             self._working = self.codec.decode(wire)  # no fields to track one by one
             return
-        self._fields, self.deferred = {}, ()
+        self._fields = {}
         seen = self._seen = wire.copy()
-        try:
-            for name, value in wire.items():
-                if type(value) not in SCALARS:
+        for name, value in () if are_scalars(map(type, wire.values())) else wire.items():
+            if type(value) not in SCALARS:
+                try:
                     seen[name] = self._defer(name) if is_large(value) else self._decode(name, value)
-        except ValueRefused as refusal:
-            raise refusal.under(name) from None
+                except ValueRefused as refusal:
+                    raise refusal.under(name) from None
         if TAG in wire:
             self._working = self.codec.build(seen.pop(TAG), seen)
             self._shape = shape_of(type(self._working))
@@ -214,65 +220,70 @@ class State:
 
     def commit(self) -> list[Change]:
         """Take in what was done to the working object. After a refusal, `discard` it."""
-        if self._working is ABSENT:
-            return []
         if (seen := self._seen) is None:
-            return self._commit_whole()
+            return [] if self._working is ABSENT else self._commit_whole()
         private = self._sealable() if self._large else ()
-        now = self._working if self._shape is None else self._shape.read(self._working)
-        if self._shape is None and (not keeps_order(seen, now) or has_odd_keys(now)):
+        if self._shape is not None:
+            now = self._shape.read(self._working)
+        elif not _goes_on(seen, now := self._working):
             return self._commit_whole()
         changes: list[Change] = []
         wire = self.wire.copy()
-        fields, deferred = self._fields, self.deferred
-        long: tuple[Any, ...] = ()
-        tails: dict[Any, list[Wire]] = {}
+        later: tuple[Any, ...] = ()
         for name, value in now.items():
+            if (old := wire.get(name, ABSENT)) is value:
+                continue  # a scalar is its own wire form
             try:
-                if value is not seen.get(name, ABSENT):
-                    added = None
-                elif deferred and name in deferred:
-                    changes += self._append(tails, name, value.tail) if value.tail else ()
-                    continue
-                elif name not in fields or (added := fields[name].growth()) == 0:
-                    continue
-                if type(value) not in SCALARS and self._is_worth_moving(value, added):
-                    long += (name,)
-                    seen[name], wire[name] = None, wire.get(name, ABSENT)  # they keep their order
-                elif added:
-                    changes += self._grow(wire, tails, name, added)
+                if type(value) in SCALARS and type(old) in _FLAT:
+                    if old is ABSENT:
+                        self.codec.encode(name)  # a new key may hold a secret
+                    seen[name] = value
+                    wire[name] = new = self.codec.encode(value)
+                    if type(old) is not float and old != new:
+                        changes.append((SET, (name,), new))
+                    else:
+                        changes += diff(old, new, (name,))
+                elif (found := self._look(wire, name, value)) is None:
+                    later += (name,)
                 else:
-                    changes += self._replace(wire, name, value)
+                    changes += found
             except ValueRefused as refusal:
                 self._unseal(None)
                 self._seen = None
                 raise under(refusal, name) from None
-        for name in deferred:
-            seen[name].tail.clear()
         if len(seen) != len(now):
             for name in seen.keys() - now.keys():
                 changes.append((DROP, (name,)))
                 del seen[name], wire[name]
-                fields.pop(name, None)
-        for field in private:
-            field.sealed = field.counted
-        if long:
-            del now, value, private  # they would count as holders
-            changes = self._move_in(wire, long, changes)
-        if tails:
-            self._lengthen(wire, tails)
+                self._fields.pop(name, None)
+        if self._large:
+            for name in self.deferred:
+                seen[name].tail.clear()
+            for field in private:
+                field.sealed = field.counted
+        if later:
+            del now, value, old, private  # they would count as holders
+            changes = self._move_in(wire, later, changes)
         self.wire, self.loose = wire, False
+        if self._edits:
+            old = None  # with the old wire gone too, what nobody else holds needs no copy
+            edit(wire, self._edits)
+            self._edits = ()
         return changes
 
-    def _lengthen(self, wire: Wire, tails: dict[Any, list[Wire]]) -> None:
-        """A list that nobody can see in its old length any more is not copied."""
-        alone = self._one_holder()
-        is_ours = getrefcount(self.wire) == alone
-        for name, tail in tails.items():
-            if is_ours and getrefcount(wire[name]) == alone + 1:  # the old wire, and the new
-                wire[name] += tail
-            else:
-                wire[name] = wire[name] + tail
+    def _look(self, wire: Wire, name: Any, value: Any) -> list[Change] | None:
+        """The changes to a field. None for a long one, which is left to `_move_in`."""
+        assert self._seen is not None
+        if value is not self._seen.get(name, ABSENT):
+            added = None
+        elif name in self.deferred:
+            return self._append(name, value.tail) if value.tail else []
+        elif name not in self._fields or (added := self._fields[name].growth()) == 0:
+            return []
+        if type(value) not in SCALARS and self._is_worth_moving(value, added):
+            self._seen[name], wire[name] = None, wire.get(name, ABSENT)  # they keep their order
+            return None
+        return self._grow(wire, name, added) if added else self._replace(wire, name, value)
 
     def _is_worth_moving(self, value: Any, added: int | None) -> bool:
         """A branch needs the old objects to tell swaps by, and a loose state has no other copy."""
@@ -368,7 +379,7 @@ class State:
         if swapped := [tuple(change[1]) for change in changes if change[0] == SWAP]:
             self.swapped = (self.swapped or frozenset()).union(swapped)
 
-    def _append(self, tails: dict[Any, Wire], name: Any, items: list[Any]) -> list[Change]:
+    def _append(self, name: Any, items: list[Any]) -> list[Change]:
         try:
             tail = self.codec.encode(items, 1)
         except ValueRefused as refusal:
@@ -378,26 +389,26 @@ class State:
             self._fields[name].renew(self.codec, tail)
         else:
             self.codec.decode(tail)  # what cannot be read back has to be refused now
-        tails[name] = tail
-        return [(APPEND, (name,), tail)]
+        self._edits += (change := (APPEND, (name,), tail),)
+        return [change]
 
-    def _grow(self, wire: Wire, tails: dict[Any, Wire], name: Any, added: int) -> list[Change]:
+    def _grow(self, wire: Wire, name: Any, added: int) -> list[Change]:
         field, codec = self._fields[name], self.codec
         value, small = field.value, field.size < LARGE
         changes: list[Change]
         if type(value) is list:
-            changes = self._append(tails, name, value[-added:])
+            changes = self._append(name, value[-added:])
         else:
             keys = list(islice(reversed(value), added))[::-1]
             if not all(type(key) is str or type(key) is int for key in keys):
                 return self._replace(wire, name, value)  # such a key needs a copy of its own
             tail = codec.encode({key: value[key] for key in keys}, 1)
             field.renew(codec, list(tail.values()), keys)
-            wire[name] = wire[name] | tail
             changes = [(SET, (name, key), each) for key, each in tail.items()]
+            self._edits += tuple(changes)
         if small and field.size >= LARGE:
             # Only a new value's counts are known to be all ours.
-            self._renew(name, wire[name] + tails[name] if name in tails else wire[name])
+            self._renew(name, apply(wire, changes)[name])
         return changes
 
     def snapshot(self) -> Any:
@@ -417,6 +428,13 @@ class State:
         if self.loose:
             self.commit()
         return self.wire
+
+
+def _goes_on(seen: dict[Any, Any], now: dict[Any, Any]) -> bool:
+    """Whether a state that is a dict can still be tracked key by key."""
+    if not all(map(is_, seen, now)):
+        return keeps_order(seen, now) and not has_odd_keys(now)
+    return len(now) == len(seen) or not has_odd_keys(now)
 
 
 def _swaps(value: Any, old: Wire, known: set[int], path: Path) -> Iterator[Path]:
