@@ -172,7 +172,7 @@ async def ask(strand: Strand, code: Code, argument: Any) -> Any:
             answer = code.function(*args)
         except BaseException as error:
             strand.draft = None
-            if is_from_outside(error, asyncio.current_task()):
+            if is_from_outside(error, asyncio.current_task(strand.run.host.loop)):
                 raise
             raise Failure.of(error, strand.address(strand.step))  # noqa: B904
     draft, strand.draft = strand.draft, None

@@ -123,6 +123,8 @@ def _link(step: Step[Any], topology: Topology) -> None:
             step.rejoins = True
         case g.Split():
             step.rejoins = bool(topology.gathers) and not topology.is_closed(step.id)
+        case g.Loop() if not (step.guards or step.narrows or step.owes) and _is_sync(step):
+            step.quick = False
         case g.Try():
             handlers = (placement.catch, placement.fallback, placement.finally_)
             step.guards |= any(handler is not None for handler in handlers)
@@ -151,6 +153,16 @@ def _link(step: Step[Any], topology: Topology) -> None:
                 step.run = once.run
             elif not (step.guards or step.narrows or special):
                 step.quick = code.is_async
+
+
+def _is_sync(step: Step[g.Loop]) -> bool:
+    """Whether a loop is all plain sync code, so that a thread can take it whole."""
+    loop, plan, graph = step.placement, step.plan, step.bodies["body"].graph
+    assert graph is not None
+    inside = (plan.steps[id] for id in graph.placements)
+    if any(plan.definition.code[name].is_async for name in (loop.skip, loop.until) if name):
+        return False
+    return all(each.quick is False for each in inside if each.graph is not None)
 
 
 def _placed(step: Step[Any], code: Code) -> Code:

@@ -1,28 +1,37 @@
 """Runs of plain nodes that no journal, listener or handler watches. Only the calls are left."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from inspect import isawaitable
 from time import monotonic
 from typing import Any
 
+from anabranch.model.errors import UndeclaredPort
+from anabranch.model.graph import Loop
 from anabranch.runtime import single
 from anabranch.runtime.calls import AWAIT, absorb, call, is_from_outside
 from anabranch.runtime.code import Code
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
 from anabranch.state.reach import Reach, joint, reach_of
+from anabranch.state.working import State
 
 
 async def sprint(strand: Strand) -> Step[Any]:
-    strand.port = None
-    if not strand.step.quick:
-        # One thread runs all the sync nodes in a row: a hand-over costs more than most nodes.
-        pending = await call(strand, _ON_THREAD, strand)
-        if pending is not None:
-            single.follow(strand, strand.step, await call(strand, AWAIT, pending[0]))
-        return strand.step
     step, graph, visits, host = strand.step, strand.graph, strand.visits, strand.run.host
-    state = strand.state.loosen(_reach(step) if strand.state.minds_reach else None)
+    state = strand.state.loosen(_reach(strand.state, step) if strand.state.minds_reach else None)
+    if not step.quick:
+        if left := await call(strand, _GO, partial(Dash(strand, state).go, strand)):
+            inner, awaitable = left
+            port = await call(inner, AWAIT, awaitable)
+            try:
+                single.follow(inner, inner.step, port)
+            except UndeclaredPort as error:
+                raise inner.fail(error)  # noqa: B904
+        return strand.step
+    strand.port = None
     fields = single.fields_of(state)
     size, keyed = len(fields), fields is state and step.plan.keys
     strand.task = asyncio.current_task(host.loop)
@@ -57,31 +66,82 @@ async def sprint(strand: Strand) -> Step[Any]:
     return step
 
 
-def _reach(step: Step[Any]) -> Reach | None:
-    """Of all the nodes that a sprint from here may come to."""
+class _Unawaited(BaseException):
+    """A sync node has given back something to await, as a lambda around async code does."""
+
+
+class Dash:
+    """One trip to a thread for all the sync nodes in a row, and the loops of nothing else.
+
+    A hand-over costs more than most nodes. The thread may be abandoned between any two
+    instructions, so it is lent the working object once, and keeps away from the `State`.
+    """
+
+    def __init__(self, strand: Strand, state: Any) -> None:
+        self.state = state
+        self.check = strand.check
+        """A child that is made just as this strand is stopped may never hear of that."""
+
+    def go(self, strand: Strand) -> tuple[Strand, Any] | None:
+        """Returns what has yet to be awaited, and where. A loop can be entered again after that."""
+        try:
+            self.walk(strand)
+        except _Unawaited as unawaited:
+            return unawaited.args
+        return None
+
+    def walk(self, strand: Strand) -> Step[Any]:
+        step, graph, state, check = strand.step, strand.graph, self.state, self.check
+        fields = single.fields_of(state)
+        size, keyed = len(fields), fields is state and step.plan.keys
+        check()
+        while step.quick is False and step.graph is graph:
+            try:
+                if step.bodies:
+                    step = self._loop(strand, step)
+                    continue
+                strand.port = None
+                port = step.code.function(state)
+                check()
+                if port is not None and isawaitable(port):
+                    raise _Unawaited(strand, port)
+                if len(fields) != size or keyed:
+                    size = single.check_fields(state, step)
+                step = single.follow(strand, step, port)
+            except _Unawaited:
+                raise
+            except BaseException as error:
+                check()
+                raise strand.fail(error)  # noqa: B904
+        return step
+
+    def _loop(self, strand: Strand, step: Any) -> Step[Any]:
+        """With a dash to walk its body, the loop's coroutine never suspends."""
+        with suppress(StopIteration):
+            step.run(strand, step, self).send(None)
+        return strand.step
+
+
+_GO = Code(lambda go: go(), is_async=False, takes_context=False)
+
+
+def _reach(state: State, step: Step[Any]) -> Reach | None:
+    """Of all the code that a sprint from here may come to."""
     plan, graph = step.plan, step.graph
-    if graph not in plan.reaches:
-        assert graph is not None
+    if graph is not None and graph not in plan.reaches:
         steps = (plan.steps[id] for id in graph.placements)
-        functions = (each.code.function for each in steps if each.quick is not None)
-        plan.reaches[graph] = joint(list(map(reach_of, functions)))
-    return plan.reaches[graph]
+        quick = (each for each in steps if each.quick is not None)
+        plan.reaches[graph] = joint([reach for each in quick for reach in _reaches(state, each)])
+    return plan.reaches.get(graph, Reach())
 
 
-def _on_thread(strand: Strand) -> tuple[Any] | None:
-    """Returns what a node gave back if that has yet to be awaited."""
-    step = strand.step
-    state = strand.state.loosen(_reach(step) if strand.state.minds_reach else None)
-    fields = single.fields_of(state)
-    size, keyed = len(fields), fields is state and step.plan.keys
-    while step.quick is False and step.graph is strand.graph and not strand.stopped:
-        port = step.code.function(state)
-        if port is not None and isawaitable(port):
-            return (port,)
-        if len(fields) != size or keyed:
-            size = single.check_fields(state, step)
-        step = single.follow(strand, step, port)
-    return None
-
-
-_ON_THREAD = Code(_on_thread, is_async=False, takes_context=False)
+def _reaches(state: State, step: Step[Any]) -> Iterator[Reach | None]:
+    if not isinstance(loop := step.placement, Loop):
+        yield reach_of(step.code.function)
+        return
+    yield _reach(state, step.bodies["body"].entry)
+    for condition in filter(None, (loop.skip, loop.until)):
+        yield reach_of(step.plan.definition.code[condition].function)
+    for path in (loop.over, loop.item):
+        if path is not None:
+            yield state.reach_to(path) if path else None

@@ -56,7 +56,7 @@ class Step(Generic[P]):
         self.role: str | None = None
         """That of its executor, unless it is up to whatever runs its flow."""
         self.quick: bool | None = None
-        """None unless it is a node that needs nothing but a call; then whether that is async."""
+        """None unless it needs nothing but calls, as a plain node does; then whether they await."""
 
 
 class Body:

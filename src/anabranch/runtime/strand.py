@@ -207,7 +207,8 @@ class Strand:
     def family(self, *, shielded: bool = True) -> list["Strand"]:
         found = [self]
         for each in found:
-            found += [child for child in each.children.values() if shielded or not child.shielded]
+            children = list(each.children.values())  # a loop on a thread may be changing them
+            found += [child for child in children if shielded or not child.shielded]
         return found
 
     def inherit(self, child: "Strand") -> None:
