@@ -7,7 +7,7 @@ import pytest
 from n8n_workflows import given, js, loaded, n, order, result, saved, setting, when, workflow
 
 from anabranch import Engine, FlowError
-from anabranch.formats.n8n.export import BASE
+from anabranch.formats.n8n.core import BASE
 
 ROWS = [{"v": each} for each in range(4)]
 

@@ -88,6 +88,10 @@ class Context(Generic[Deps]):
                 return int((strand.noted_for_attempt("retry") or [0])[0]) + 1
         return 1
 
+    def now(self) -> float:
+        """Seconds since the epoch by the engine's clock, which a test can move."""
+        return self._strand.run.host.clock.now()
+
     def shared(self, factory: "Factory[T]") -> "Awaitable[T]":
         """The value of `async with factory()`, entered once for the engine and closed with it."""
         return self._strand.run.host.shared(factory)

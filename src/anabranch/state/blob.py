@@ -83,6 +83,10 @@ class Blob:
         source = spool.file.read() if size <= _IN_MEMORY else spool.part
         return from_source(source, size, digest.hexdigest(), name, media_type)
 
+    def named(self, name: str, media_type: str | None = None) -> "Blob":
+        """The same content under another name, with no copy made."""
+        return from_source(self._source, self.size, self.sha256, name, media_type)
+
     @property
     def content(self) -> bytes:
         """All of it, in memory."""

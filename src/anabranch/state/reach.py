@@ -29,6 +29,8 @@ class Reach(NamedTuple):
     """Those of both kinds that it only calls `append` on."""
     reads: frozenset[str] | None = None
     """The fields that it may read besides, as an expression does. None for any."""
+    others: bool = False
+    """Whether it may do anything to the fields that are not `appended`, whatever their names."""
 
 
 _declared = WeakKeyDictionary[object, Reach | None]()
@@ -65,8 +67,9 @@ def joint(reaches: list[Reach | None]) -> Reach | None:
     attributes = frozenset(name for each in known for name in each.attributes)
     keys = frozenset(name for each in known for name in each.keys)
     used = (name for each in known for name in (each.attributes | each.keys) - each.appended)
-    appended = (attributes | keys).difference(used)
-    alone: Reach | None = Reach(attributes, keys, appended, frozenset())
+    spared = [each.appended for each in known if each.others]
+    appended = (attributes | keys).difference(used).intersection(*spared)
+    alone: Reach | None = Reach(attributes, keys, appended, frozenset(), bool(spared))
     return reduce(reading, (each.reads for each in known), alone)
 
 
@@ -177,7 +180,8 @@ def _write(following: list[Instruction]) -> Writes | None:
     names = frozenset([use[1]])
     reads = {"LOAD_ATTR", "LOAD_METHOD", "BINARY_SUBSCR"} & {following[0][0], following[1][0]}
     is_read = reads and following[0][0] not in ("COPY", "STORE_ATTR")
-    return Writes(Reach(**{use[0]: names}), frozenset() if is_read else names)
+    reach = Reach(keys=names) if use[0] == "keys" else Reach(attributes=names)
+    return Writes(reach, frozenset() if is_read else names)
 
 
 def _instructions(code: CodeType) -> Iterator[Instruction]:

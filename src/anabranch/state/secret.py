@@ -22,7 +22,7 @@ from anabranch.state.records import fields_in, shape_of
 source: ContextVar[Mapping[str, str] | None] = ContextVar("anabranch.secrets", default=None)
 """What was given to `Engine(secrets=)`, for the code that the engine calls."""
 
-_NAME = re.compile("[A-Z_][A-Z0-9_]{0,63}")
+NAME = re.compile("[A-Z_][A-Z0-9_]{0,63}")
 names: set[str] = set()
 _noted: ContextVar[set[str]] = ContextVar("anabranch.secret_names", default=names)
 _supplied: dict[str, str] = {}
@@ -40,7 +40,7 @@ class Secret:
 
     def __init__(self, name: str) -> None:
         # Capitals only, because most tokens would pass for a name in mixed case.
-        if not isinstance(name, str) or not _NAME.fullmatch(name) or name in masking.masked:
+        if not isinstance(name, str) or not NAME.fullmatch(name) or name in masking.masked:
             raise UsageError(
                 "a Secret takes a name such as API_TOKEN, and never the value: up to 64 capitals, "
                 "digits and underscores. What was given is not shown, as it may be the value."
@@ -97,7 +97,7 @@ class Secret:
 
 def named(text: Any) -> Secret:
     """The secret that data names, if whoever gave the data may choose it."""
-    if isinstance(text, str) and _NAME.fullmatch(text):
+    if isinstance(text, str) and NAME.fullmatch(text):
         check_secret(text)
     return Secret(text)
 

@@ -134,11 +134,6 @@ class State:
         if self._large and lent is self._working:
             self._unseal(self.reach_to(path, appends=appends))
 
-    def widen(self, lent: object, reach: Reach) -> None:
-        """The same for several fields, whatever their names."""
-        if self._large and lent is self._working:
-            self._unseal(reach)
-
     def reach_to(self, path: str, *, appends: bool = False) -> Reach:
         field = frozenset({name := path.partition(".")[0], name.removesuffix("?")})
         appended = field if appends and "." not in path else frozenset()
@@ -164,7 +159,7 @@ class State:
         for name, field in self._fields.items():
             if reach is not None and name in reach.appended and type(field.value) is list:
                 field.growing = True
-            elif reach is None or name in reach.attributes or name in reach.keys:
+            elif reach is None or reach.others or name in reach.attributes or name in reach.keys:
                 field.sealed = False
 
     def _may_read(self, reach: Reach, name: Any) -> bool:

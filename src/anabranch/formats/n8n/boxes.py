@@ -5,8 +5,9 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
-from anabranch.formats.documents.tree import located, plain
-from anabranch.formats.n8n.export import Ids, Node, Tree, Wire, number
+from anabranch.formats.documents.tree import plain
+from anabranch.formats.n8n.core.given import number
+from anabranch.formats.n8n.export import Ids, Node, Tree, Wire, standing_at
 from anabranch.formats.n8n.routing import Box, Out, step
 from anabranch.nodes.n8n.pauses import ANSWER, PAUSE
 from anabranch.nodes.n8n.subflows import CALL
@@ -14,7 +15,7 @@ from anabranch.nodes.n8n.subflows import CALL
 _VERSIONED = ("n8n.batches", "n8n.pause", "n8n.code")
 
 
-def outs(node: Node, wires: list[Wire]) -> list[Out]:
+def _outs(node: Node, wires: list[Wire]) -> list[Out]:
     labels = node.made.outputs
     return [
         Out("error" if wire.output == "error" else labels[wire.output], wire.output, wire)
@@ -28,7 +29,11 @@ def policy(node: Node) -> Tree:
     return found
 
 
-def retry_of(node: Node) -> Tree | None:
+def _own(node: Node) -> Tree:
+    return {key: each for key, each in node.made.parameters.items() if key != "policy"}
+
+
+def _retry_of(node: Node) -> Tree | None:
     if node.raw.get("retryOnFail") is not True or node.disabled:
         return None
     tries = min(5, max(2, int(number(node.raw.get("maxTries"), 0) or 3)))
@@ -47,7 +52,7 @@ class Boxes:
 
     def box(self, node: Node, wires: list[Wire] | None = None, **more: Any) -> Box:
         """`more` are parameters that follow from where the node stands."""
-        made, leaving = node.made, outs(node, node.wires if wires is None else wires)
+        made, leaving = node.made, _outs(node, node.wires if wires is None else wires)
         if made.node == "n8n.pause":
             box = self._wait(node, leaving)
         elif made.node == "n8n.call":
@@ -55,8 +60,7 @@ class Boxes:
         elif made.node == "n8n.relay" and self._is_plain(node, leaving):
             box = Box([self.marked(node, step(node.id, "n8n.noop"))], leaving)
         else:
-            own = {key: each for key, each in made.parameters.items() if key != "policy"}
-            box = self.item_node(node, node.id, made.node, own | more, leaving)
+            box = self.item_node(node, node.id, made.node, _own(node) | more, leaving)
         for each in reversed(deepcopy(made.before)):
             box.steps.insert(0, self.marked(node, each | {"id": self.ids.new(each["id"])}))
         box.inputs, box.exclusive = node.inputs, made.node in ("n8n.batches", "n8n.dag_loop")
@@ -91,7 +95,7 @@ class Boxes:
         given |= {key: value for key, value in settings.items() if value}
         is_ours = name.startswith("n8n.")
         made: Tree = {"id": id} | ({name: given} if is_ours else {"node": name, "with": given})
-        if (retry := retry_of(node)) and name == node.made.node and last:
+        if (retry := _retry_of(node)) and name == node.made.node and last:
             made["retry"] = retry
             given |= {"tries": retry["tries"]} if "on_error" in given else {}
         if not last:
@@ -106,10 +110,7 @@ class Boxes:
         self.positions[made["id"]] = node.position
         if made["id"] == node.id and isinstance(note := node.raw.get("notes"), str) and note:
             made = {"id": node.id, "note": note} | made
-        marked = located(made, node.raw)
-        if hasattr(marked, "lines"):
-            marked.lines = {}
-        return marked
+        return standing_at(made, node.raw)
 
     def helper(self, node: Node, role: str, name: str, /, **given: Any) -> Tree:
         return self.marked(node, step(self.ids.new(f"{node.id}:{role}"), name, **given))
@@ -142,8 +143,8 @@ class Boxes:
         return box
 
     def _call(self, node: Node, leaving: list[Out]) -> Box:
-        parameters = {key: each for key, each in node.made.parameters.items() if key != "policy"}
-        id, flow, retry = self.ids.new(f"{node.id}:call"), self._flows(node), retry_of(node)
+        parameters = _own(node)
+        id, flow, retry = self.ids.new(f"{node.id}:call"), self._flows(node), _retry_of(node)
         before = self.item_node(node, id, "n8n.call", parameters, [], last=False).steps
         goes_on = node.on_error != "stop"
         runs: Tree = {"id": node.id}

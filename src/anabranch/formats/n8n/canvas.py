@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from anabranch.formats.n8n.export import Node, Tree, number
+from anabranch.formats.n8n.core.given import number
+from anabranch.formats.n8n.export import Node, Tree
 
 Pair = tuple[float, float]
 

@@ -3,7 +3,8 @@
 from typing import Any
 
 from anabranch.formats.documents.text import stem
-from anabranch.formats.n8n.export import BASE, Remarks, Tree, listed, workflows_in
+from anabranch.formats.n8n.core import BASE
+from anabranch.formats.n8n.export import Remarks, Tree, listed, workflows_in
 from anabranch.model.errors import UsageError, suggest
 
 _OWN_STARTS = {BASE + each for each in ("webhook", "scheduleTrigger", "cron", "interval")}

@@ -1,20 +1,20 @@
 """An export's workflows, nodes and wires, however they were saved."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from anabranch.formats.documents.options import Spot
-from anabranch.formats.n8n.core import Translated
+from anabranch.formats.documents.tree import Located, located
+from anabranch.formats.n8n.core import BASE, Translated
+from anabranch.formats.n8n.core.given import number
 from anabranch.model.errors import Fault
 from anabranch.nodes.n8n.wires import Output
 
 Tree = dict[str, Any]
 
-BASE = "n8n-nodes-base."
+STICKY = BASE + "stickyNote"
 MOST_NODES, MOST_WIRES = 5_000, 20_000
-_DAG = ("@ksoftm/n8n-nodes-dag-orchestrator.", "CUSTOM.")
 _ON_ERROR = {
     "stopWorkflow": "stop",
     "continueRegularOutput": "regular_output",
@@ -76,10 +76,9 @@ class Node:
 
     @property
     def kind(self) -> str:
-        """The name of a core or DAG node, without its package. A disabled node is of no kind."""
-        name = self.type.rpartition(".")[2]
-        prefixes = _DAG if name.startswith("dag") else (BASE,)
-        return name if self.type.removesuffix(name) in prefixes and not self.disabled else ""
+        """The name of a core node, without its package. A disabled node is of no kind."""
+        is_core = self.type.startswith(BASE) and not self.disabled
+        return self.type.removeprefix(BASE) if is_core else ""
 
     @property
     def disabled(self) -> bool:
@@ -120,13 +119,24 @@ def listed(names: list[str]) -> str:
     return ", ".join(map(repr, names))
 
 
-def number(value: Any, default: float) -> float:
-    try:
-        if math.isfinite(made := float(value)):
-            return int(made) if made.is_integer() else made
-    except (TypeError, ValueError, OverflowError):
-        pass
-    return default
+def reached(
+    starts: Iterable[Node], wires: Callable[[Node], list[Wire]] = lambda node: node.wires
+) -> list[Node]:
+    """Depth first, so that a node comes after any that all ways to it pass."""
+    seen: dict[Node, None] = {}
+    pending = list(starts)[::-1]
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen[node] = None
+            pending += [wire.target for wire in reversed(wires(node))]
+    return list(seen)
+
+
+def standing_at(made: Tree, written: Tree) -> Tree:
+    """Its faults are reported where `written` begins, since its keys are not in the file."""
+    if isinstance(tree := located(made, written), Located):
+        tree.lines = {}
+    return tree
 
 
 def read(workflow: Tree, remarks: Remarks) -> list[Node]:
@@ -140,7 +150,7 @@ def read(workflow: Tree, remarks: Remarks) -> list[Node]:
         if not isinstance(name, str) or not name or not isinstance(raw.get("type"), str):
             where = raw if isinstance(raw, dict) else workflow
             remarks.refuse(where, f"node {index + 1}", "needs a `name` and a `type`, as text.")
-        elif name in nodes and raw["type"] == BASE + "stickyNote":
+        elif name in nodes and raw["type"] == STICKY:
             nodes[f"\0{index}"] = Node(name, raw)
         elif name in nodes:
             remarks.refuse(raw, name, "is the name of two nodes, which wires cannot tell apart.")

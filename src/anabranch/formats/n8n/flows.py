@@ -5,12 +5,12 @@ from functools import cached_property, partial
 from typing import Any
 
 from anabranch.formats.documents.names import Names
-from anabranch.formats.documents.tree import located
 from anabranch.formats.n8n.boxes import Boxes, policy
 from anabranch.formats.n8n.canvas import canvas
 from anabranch.formats.n8n.choosing import choose, name_of
 from anabranch.formats.n8n.containers import Containers
-from anabranch.formats.n8n.export import Node, Remarks, Tree, Wire, number, workflows_in
+from anabranch.formats.n8n.core.given import number
+from anabranch.formats.n8n.export import Node, Remarks, Tree, Wire, standing_at, workflows_in
 from anabranch.formats.n8n.graph import Graph
 from anabranch.formats.n8n.nesting import Nesting
 from anabranch.formats.n8n.routing import Box, Out, step
@@ -54,7 +54,7 @@ class Translation:
         made = (
             {"name": self.name, "description": about} | made | ({"flows": flows} if flows else {})
         )
-        self.tree = _located(made, main)
+        self.tree = standing_at(made, main)
 
     @cached_property
     def _beside(self) -> list[Tree]:
@@ -111,7 +111,9 @@ class Translation:
         made: Tree = {"state": {"items": []}} | triggers
         post = next((it.made.post for it in starts if it.made.webhook and not called), None)
         made |= {"steps": steps} | ({"post": post} if post else {})
-        return _located(made | {"canvas": canvas(steps, boxes.positions, graph.stickies)}, written)
+        return standing_at(
+            made | {"canvas": canvas(steps, boxes.positions, graph.stickies)}, written
+        )
 
     def _about(self, graph: Graph) -> Tree:
         about = {key: graph.written.get(key) for key in ("id", "name", "active")}
@@ -166,13 +168,6 @@ def _choice(starts: list[Node], boxes: Boxes) -> Box:
     return Box(
         [made], [Out(it.id, at, Wire(it, 0, it, 0)) for at, it in enumerate(starts)], exclusive=True
     )
-
-
-def _located(made: Tree, written: Tree) -> Tree:
-    tree = located(made, written)
-    if hasattr(tree, "lines"):
-        tree.lines = {}
-    return tree
 
 
 def _with(key: str, value: Any, workflows: list[Tree]) -> list[Tree]:

@@ -8,11 +8,11 @@ from typing import Any
 from anabranch.authoring.nodes import Node as OurNode
 from anabranch.formats.documents.names import Names, parameters_of
 from anabranch.formats.documents.options import Spot
-from anabranch.formats.n8n import core, export, kinds
+from anabranch.formats.n8n import core, export
 from anabranch.formats.n8n.core import Translated
 from anabranch.formats.n8n.core.typed import without_tokens
-from anabranch.formats.n8n.export import Ids, Node, Remarks, Tree, Wire, listed
-from anabranch.formats.n8n.nesting import SPLIT, reached
+from anabranch.formats.n8n.export import Ids, Node, Remarks, Tree, Wire, listed, reached
+from anabranch.formats.n8n.nesting import SPLIT
 from anabranch.formats.n8n.tokens import Tokens, clean_notes
 from anabranch.nodes.n8n.needs import Needs, needs
 from anabranch.nodes.n8n.turns import CHOOSE_V1
@@ -23,8 +23,6 @@ _TIMED = re.compile(
     r"\$now|\$today|[dD]ateTime|Interval\.|specificTime|timezone|plain\.(after|before)"
     r"|\.(plus|minus|format|extract|beginningOf|endOfMonth|diffTo|diffToNow|is(Weekend|Dst))\("
 )
-_PROGRAMS = {"n8n.code": "jsCode", "n8n.function": "functionCode"}
-_PROGRAMS["n8n.function_item"] = "functionCode"
 _OTHER_TRIGGERS = ("emailReadImap", "formTrigger")
 
 
@@ -44,14 +42,12 @@ class Graph:
         self.is_queued = False
         """Whether the legacy order makes a difference. `review` finds out."""
         nodes = export.read(written, remarks)
-        self.stickies = [each for each in nodes if each.type == export.BASE + "stickyNote"]
-        self._nodes = [each for each in nodes if each.type != export.BASE + "stickyNote"]
+        self.stickies = [each for each in nodes if each.type == export.STICKY]
+        self._nodes = [each for each in nodes if each.type != export.STICKY]
         self.ids = Ids()
         self._needs: dict[Node, Needs] = {}
         self._lacks: dict[Node, str] = {}
-        made = {
-            it: kinds.translate(it) or core.translate(it.raw, self.shared) for it in self._nodes
-        }
+        made = {it: core.translate(it.raw, self.shared) for it in self._nodes}
         Tokens(made, self.shared).carry()
         for node in nodes:
             clean_notes(node, self.shared)
@@ -71,7 +67,7 @@ class Graph:
         if made is None:
             made = Translated("", inputs=int(not is_trigger), outputs=_outputs(node))
             made.unsupported = [f"the node type {node.type}"]
-        code = _PROGRAMS.get(made.node, "")
+        code = core.PROGRAMS.get(made.node, "")
         parameters = {"parameters": made.parameters, "before": made.before}
         found = needs(node.name, parameters if made.before else made.parameters, code)
         lacking = [
@@ -120,7 +116,7 @@ class Graph:
             ):
                 self._remarks.note(f"No item takes {wire}, so it is left out.")
                 continue
-            if wire.target.type != export.BASE + "stickyNote" and wire.target.made.inputs:
+            if wire.target.type != export.STICKY and wire.target.made.inputs:
                 wires.append(wire)
         node.wires = wires if self._is_legacy else _in_turn(wires)
 
@@ -142,7 +138,7 @@ class Graph:
         start = Node("Start", {"type": "", "position": [x - 200, y]}, self.ids.new("Start"))
         start.made, self._needs[start] = Translated("n8n.manual", inputs=0), Needs()
         start.wires = _in_turn([Wire(start, 0, each, 0) for each in roots])
-        names = ", ".join(repr(wire.target.name) for wire in start.wires)
+        names = listed([wire.target.name for wire in start.wires])
         self._remarks.note(f"It has no trigger, so it starts at {names}.")
         return [start]
 

@@ -5,12 +5,12 @@ as one node, whose wires are those that lead out of it.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
-from anabranch.formats.n8n.export import MOST_NODES, Ids, Node, Remarks, Wire
+from anabranch.formats.n8n.export import MOST_NODES, Ids, Node, Remarks, Wire, reached
 
 MOST_LEVELS = 20
 SPLIT, JOIN, TRY, CATCH, FINALLY, LOOP, GROUP = (
@@ -42,19 +42,6 @@ class Region:
 
 def kind(node: Node) -> str:
     return node.made.node
-
-
-def reached(
-    starts: Iterable[Node], wires: Callable[[Node], list[Wire]] = lambda node: node.wires
-) -> list[Node]:
-    """Depth first, so that a node comes after any that all ways to it pass."""
-    seen: dict[Node, None] = {}
-    pending = list(starts)[::-1]
-    while pending:
-        if (node := pending.pop()) not in seen:
-            seen[node] = None
-            pending += [wire.target for wire in reversed(wires(node))]
-    return list(seen)
 
 
 def _ends_after(start: Node) -> Iterator[Node]:

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from anabranch.formats.n8n.core import Translated, Workflow
+from anabranch.formats.n8n.core import PROGRAMS, Translated, Workflow
 from anabranch.formats.n8n.core.typed import (
     OVERRULE,
     is_overruled,
@@ -22,22 +22,27 @@ from anabranch.formats.n8n.core.typed import (
     tokens_in,
     without_tokens,
 )
-from anabranch.formats.n8n.export import Node
+from anabranch.formats.n8n.export import Node, reached
 from anabranch.nodes.n8n.syntax import Token, TooDeep, parse
-from anabranch.nodes.n8n.templates import SECRET, WITHHELD, dotted, pieces, templates
+from anabranch.nodes.n8n.templates import (
+    SECRET,
+    WITHHELD,
+    Path,
+    dotted,
+    pieces_of,
+    secret,
+    templates,
+)
 from anabranch.state.masking import MASK, MASKED_FROM
 
 _SENDING = ("n8n.http", "n8n.results")
 _PASSING = re.compile(
     r"n8n\.(if|switch|relay|limit|sort|pause|batches|respond|dag_(split|try|group|catch|finally))"
 )
-_PROGRAMS = ("jsCode", "functionCode")
 _NAMED = r"""\s*(?P<quote>["'`])(?P<node>(?:(?!(?P=quote)).){1,200})(?P=quote)\s*"""
 _ITEM = r"\??\.(?:item|first\(\)|last\(\)|all\(\)\[0\])\??\.json"
 _ROOT = rf"(?<![\w$.])(?:\$json|\$input{_ITEM}|\$(?:node\[|\(){_NAMED}(?:\]\.json|\){_ITEM}))"
 _OVERRULING = f"write `{OVERRULE}` in this node's notes"
-
-Path = tuple[str | int, ...]
 
 
 @dataclass
@@ -99,7 +104,7 @@ class Tokens:
                 text = _with_secret(text, token, self._secret(node, called, token))
             if token in text:
                 line = text.count("\n", 0, text.index(token)) + 1
-                place = f"line {line}" if name in _PROGRAMS else f"`{name or dotted(path)}`"
+                place = f"line {line}" if name in PROGRAMS.values() else f"`{name or dotted(path)}`"
                 made.unsupported.append(
                     f"a token typed into {place}, which would be stored (have the request that "
                     f"needs it read $env.NAME; if it is no token, {_OVERRULING})"
@@ -117,9 +122,7 @@ class Tokens:
         return self._mark(_Field(node, dotted((under, *path)).lstrip("."), template))
 
     def _secret(self, node: Node, place: str, token: str) -> str:
-        name = self._workflow.secret_for(node.name, place, token)
-        self._made[node].secrets[name] = f"what was typed as `{place}` in {node.name!r}"
-        return name
+        return self._workflow.secret_for(node.name, place, token, self._made[node].secrets)
 
     def _withhold(self, node: Node) -> None:
         """Take the secrets out of a Set's fields. A short setting in `$env` may stay in an item."""
@@ -159,7 +162,7 @@ class Tokens:
     def _is_fed(self, node: Node, sure: set[Node]) -> bool:
         sources = set(self._sources[node])
         if node.kind == "splitInBatches":  # its batches are of what came from outside the loop
-            sources -= _spread([node], lambda _: True)
+            sources -= set(reached([node]))
         return bool(sources) and sources <= sure
 
     def _reads(self, found: re.Match[str], node: Node, sure: set[Node]) -> bool:
@@ -170,7 +173,8 @@ class Tokens:
     def _follow(self, field: _Field) -> None:
         sure, may = self._holders(field)
         parts = [
-            it.strip() if at % 2 else it and json.dumps(it) for at, it in _parts(field.template)
+            it.strip() if at % 2 else it and json.dumps(it)
+            for at, it in enumerate(pieces_of(field.template))
         ]
         value = " + ".join(filter(None, parts))
         value = value if SECRET.fullmatch(value) else f"({value})"
@@ -180,7 +184,7 @@ class Tokens:
 
         def change(node: Node, text: str, name: str, path: Path) -> str:
             made = self._made[node]
-            if not mention.search(text) or not (text.startswith("=") or name in _PROGRAMS):
+            if not mention.search(text) or not (text.startswith("=") or name in PROGRAMS.values()):
                 return text
             new = field.read.sub(lambda it: value if self._reads(it, node, sure) else it[0], text)
             if made.node in _SENDING:
@@ -224,11 +228,7 @@ def clean_notes(node: Node, workflow: Workflow) -> None:
 
 
 def _spread(starts: list[Node], enters: Callable[[Node], bool]) -> set[Node]:
-    seen = set(found := list(starts))
-    for node in found:
-        found += (new := {it.target for it in node.wires if enters(it.target)} - seen)
-        seen |= new
-    return seen
+    return set(reached(starts, lambda node: [it for it in node.wires if enters(it.target)]))
 
 
 def _changed(value: Any, change: Callable[..., str], name: str = "", path: Path = ()) -> Any:
@@ -257,12 +257,8 @@ def _plain_json(text: str) -> dict[str, Any] | None:
     return None
 
 
-def _parts(text: str) -> Iterator[tuple[int, str]]:
-    return enumerate(pieces(text) if text.startswith("=") else [text])
-
-
 def _is_constant(text: str) -> bool:
-    return all(SECRET.fullmatch(each) for at, each in _parts(text) if at % 2)
+    return all(map(SECRET.fullmatch, pieces_of(text)[1::2]))
 
 
 def _secrets(text: str) -> list[str]:
@@ -285,8 +281,8 @@ def _with_secret(text: str, token: str, name: str) -> str:
         return "=" + "".join(
             f"{{{{{''.join(code(parse(each)))} }}}}"
             if at % 2
-            else each.replace(token, f"{{{{ $env.{name} }}}}")
-            for at, each in _parts(text)
+            else each.replace(token, secret(name))
+            for at, each in enumerate(pieces_of(text))
         )
     except TooDeep:
         return text

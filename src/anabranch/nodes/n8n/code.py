@@ -1,15 +1,12 @@
 """The Code node, and the Function nodes that came before it."""
 
-import re
-from base64 import b64decode
 from collections.abc import Iterator
 from typing import Any
 
 from anabranch.nodes.n8n.errors import NodeError
 from anabranch.nodes.n8n.harness import Call, Check, Outputs, Parameters, item_node
-from anabranch.nodes.n8n.items import Item, item
+from anabranch.nodes.n8n.items import Item, file_from, item
 from anabranch.nodes.n8n.needs import program_in, uses
-from anabranch.state.blob import Blob
 
 _MODES = {"runOnceForAllItems": "all", "runOnceForEachItem": "each"}
 
@@ -90,19 +87,4 @@ def _item(made: dict[str, Any], sources: list[Item] | None = None) -> Item:
     json, binary = made.get("json"), made.get("binary") or {}
     if not isinstance(json, dict) or not isinstance(binary, dict):
         raise NodeError("an item's 'json' and 'binary' must be objects.")
-    return item(json, {name: _file(name, each) for name, each in binary.items()}, sources or ())
-
-
-def _file(name: str, given: Any) -> Blob:
-    if isinstance(given, Blob):
-        return given
-    data = given.get("data") if isinstance(given, dict) else None
-    try:
-        if isinstance(data, dict) and data.get("type") == "Buffer":
-            content = bytes(list(data["data"]))
-        else:
-            digits = re.sub(r"[\s=]", "", data)  # type: ignore[arg-type]
-            content = b64decode(digits + "=" * (-len(digits) % 4), "-_", validate=True)
-    except (KeyError, TypeError, ValueError):
-        raise NodeError(f"the 'data' of the file {name!r} must be base64.") from None
-    return Blob(content, given.get("fileName") or "", given.get("mimeType"))
+    return item(json, {name: file_from(name, each) for name, each in binary.items()}, sources or ())

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 from anabranch.authoring.nodes import node
+from anabranch.nodes.n8n.coercion import stringified
 from anabranch.nodes.n8n.errors import NodeError
 from anabranch.nodes.n8n.harness import Call, Outputs, item_node
-from anabranch.nodes.n8n.http import ClientError, ServerError
-from anabranch.nodes.n8n.items import Item, State
+from anabranch.nodes.n8n.http import BY_STATUS
+from anabranch.nodes.n8n.items import ERROR_KEYS, Item, State
 from anabranch.nodes.n8n.packs import unpack
 from anabranch.nodes.n8n.regions import (
     ENTERED,
@@ -26,8 +27,6 @@ from anabranch.nodes.n8n.values import UNDEFINED, text
 from anabranch.runtime.context import Context
 
 FAILED = ("try_failed", "catch_failed", "failed", "timeout")
-_OF_ERRORS = {"error", "message", "details"}
-_STATUSES = {4: ClientError, 5: ServerError}
 
 Spared = Annotated[list[int] | None, "The kinds of HTTP status, 4 or 5, that are not retried."]
 
@@ -41,7 +40,7 @@ def message_of(item: Item) -> str:
     """What went wrong with an item. Empty if nothing shows."""
     error = item["json"].get("_dagError") or item["json"].get("error") or ""
     if isinstance(error, dict):
-        return text(error["message"]) if error.get("message") else json.dumps(error)
+        return text(error["message"]) if error.get("message") else stringified(error)
     return text(error)
 
 
@@ -174,7 +173,7 @@ async def dag_retry(
     """If a node's items have failed and the Try has a try left, fail so that it is used."""
     items = state["items"]
     if mixed:
-        items = [it for it in items if it["json"].get("error") and it["json"].keys() <= _OF_ERRORS]
+        items = [it for it in items if it["json"].get("error") and it["json"].keys() <= ERROR_KEYS]
     if items and ctx.tries < tries and (failure := _failure(items, spared)).retryable:
         raise failure
 
@@ -189,7 +188,7 @@ class NotRetried(NodeError):
 async def dag_spare(state: State, ctx: Context[Any], *, spared: Spared) -> None:
     """Pass the failure of an HTTP Request on, such that the Try retries it only if it should."""
     if (failure := ctx.error) is not None:
-        if failure.matches(*(_STATUSES[kind] for kind in spared or ())):
+        if failure.matches(*(BY_STATUS[kind] for kind in spared or ())):
             raise NotRetried(failure.message)
         raise failure
 

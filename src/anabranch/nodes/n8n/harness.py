@@ -21,15 +21,15 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from inspect import isawaitable
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from anabranch.authoring.nodes import Node, node
 from anabranch.model.errors import Refusal
 from anabranch.nodes.n8n import items as model
 from anabranch.nodes.n8n.errors import NodeError
 from anabranch.nodes.n8n.evaluation import evaluate
-from anabranch.nodes.n8n.items import FROM, INPUTS, MEMORY, Item, State, item
-from anabranch.nodes.n8n.needs import missing_engine, needs
+from anabranch.nodes.n8n.items import ERROR_KEYS, FROM, INPUTS, MEMORY, Item, State, item
+from anabranch.nodes.n8n.needs import needs
 from anabranch.nodes.n8n.templates import filled, templates
 from anabranch.nodes.n8n.wires import Output, Wires, send
 from anabranch.runtime.context import Context
@@ -43,8 +43,8 @@ Outputs = list[list[Item]]
 OnError = Literal["stop", "regular_output", "error_output"]
 Check = Callable[[Parameters, float], Iterable[str]]
 
+_APPENDED = frozenset([MEMORY])
 _ONE_WIRE: Wires = {"done": 0}
-_OF_ERRORS = {"error", "message", "details"}
 
 
 def default_zone() -> str:
@@ -52,14 +52,7 @@ def default_zone() -> str:
     return os.environ.get("GENERIC_TIMEZONE") or "America/New_York"
 
 
-class To(NamedTuple):
-    """An item for an output other than the first."""
-
-    output: int
-    item: Item
-
-
-Made = Item | To | Iterable[Item | To] | None
+Made = Item | Iterable[Item] | None
 
 
 @dataclass
@@ -135,23 +128,20 @@ class Call:
                     made[index] = error
 
         await _together(work, min(at_once, len(values)))
-        outputs: Outputs = [[]]
+        gathered: list[Item] = []
         for index, (source, result) in enumerate(zip(self.items, made, strict=True)):
             results = self.fail(result, index) if isinstance(result, Exception) else result
-            for one in [results] if isinstance(results, dict | To) else results or ():
-                output, new = one if isinstance(one, To) else (0, one)
-                outputs += [[] for _ in range(output + 1 - len(outputs))]
+            for new in [results] if isinstance(results, dict) else results or ():
                 is_paired = FROM in new or FROM not in source
-                new = new if is_paired else {**new, FROM: source[FROM]}
-                outputs[output] += self.sift(new, source)
-        return outputs
+                gathered += self.sift(new if is_paired else {**new, FROM: source[FROM]}, source)
+        return [gathered]
 
     def sift(self, made: Item, source: Item | None = None) -> list[Item]:
         """The item, unless it holds only an error and so belongs to the error output, as in n8n."""
         json = made["json"]
         if self.on_error != "error_output" or not isinstance(json, dict):
             return [made]
-        if json.get("error") in (None, False, "") or not json.keys() <= _OF_ERRORS:
+        if json.get("error") in (None, False, "") or not json.keys() <= ERROR_KEYS:
             return [made]
         self.failed.append({**made, "json": (source["json"] if source else {}) | json})
         return []
@@ -213,9 +203,7 @@ def item_node(
     def faults(given: Mapping[str, Any]) -> Iterator[str]:
         parameters = given.get("parameters") or {}
         yield from check(parameters, given.get("version", 1)) if check else ()
-        needed = needs(given["name"], parameters, code)
-        yield from needed.unsupported
-        yield from missing_engine() if needed.javascript else ()
+        yield from needs(given["name"], parameters, code).faults()
 
     def decorate(function: Callable[[Call], Awaitable[Outputs]]) -> Node[State, ..., Any]:
         async def run(
@@ -235,9 +223,6 @@ def item_node(
                 Verbatim[dict[str, Any]] | None, "Its `id`, `name`, `active` and `timezone`."
             ] = None,
         ) -> str:
-            # Or each commit would look through all that a long loop has remembered.
-            reach = Reach(keys=frozenset(state), appended=frozenset([MEMORY]))
-            ctx._strand.state.widen(state, reach)
             inputs = state.pop(INPUTS, None) or [state["items"]]
             call = Call(
                 name.source,
@@ -256,9 +241,10 @@ def item_node(
                 outputs = [call.fail(error, getattr(error, "index", None))]
             if always_output and not outputs[0] and not call.failed:
                 outputs = [[item({}, of=call.items)], *outputs[1:]]
-            return leave(call, outputs, _ONE_WIRE if wires is None else wires, remember)
+            return _leave(call, outputs, _ONE_WIRE if wires is None else wires, remember)
 
-        lends(run, Reach())
+        # Or each commit would look through all that a long loop has remembered.
+        lends(run, Reach(keys=_APPENDED, appended=_APPENDED, others=True))
         run.__doc__, run.__module__ = function.__doc__, function.__module__
         run.__name__ = run.__qualname__ = function.__name__
         return node(run, name=name, ports=ports, check=faults)
@@ -266,7 +252,7 @@ def item_node(
     return decorate
 
 
-def leave(call: Call, outputs: Outputs, wires: Wires, remember: bool) -> str:
+def _leave(call: Call, outputs: Outputs, wires: Wires, remember: bool) -> str:
     """Send a node's outputs down its wires, and return the port to leave by."""
     if call.on_error == "error_output":
         source = call.items[0] if len(call.items) == 1 else None

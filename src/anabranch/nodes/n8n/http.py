@@ -13,7 +13,7 @@ from anabranch.nodes.n8n.errors import NodeError
 from anabranch.nodes.n8n.harness import Call, Outputs, Parameters, item_node
 from anabranch.nodes.n8n.items import Item, item
 from anabranch.nodes.n8n.pages import Pager
-from anabranch.nodes.n8n.requests import amount, request_for, text_of
+from anabranch.nodes.n8n.requests import TIMEOUT, amount, request_for, text_of
 from anabranch.nodes.n8n.templates import refuse_withheld
 from anabranch.nodes.n8n.values import text
 from anabranch.nodes.web import bodies, request
@@ -57,8 +57,11 @@ class ServerError(StatusError):
     """A 5xx."""
 
 
+BY_STATUS = {4: ClientError, 5: ServerError}
+
+
 def status_error(status: int, about: str, error: Any = None) -> StatusError:
-    kind = {4: ClientError, 5: ServerError}.get(status // 100, StatusError)
+    kind = BY_STATUS.get(status // 100, StatusError)
     said = _SAID.get(status, f"Request failed with status code {status}")
     made = kind(f"{said} ({about})", error=error)
     made.status = status
@@ -116,7 +119,7 @@ def _unanswered(error: OSError, given: Parameters) -> dict[str, Any]:
     message, code = str(error), "ERR_BAD_RESPONSE" if isinstance(error, BadReply) else "ECONNRESET"
     if isinstance(error, TimeoutError):
         message, code = (
-            f"timeout of {text(given.get('timeout', 300000))}ms exceeded",
+            f"timeout of {text(given.get('timeout', TIMEOUT))}ms exceeded",
             "ECONNABORTED",
         )
     elif isinstance(error, Unreachable):

@@ -12,9 +12,12 @@
 A workflow that names no node, and has no forks, never has more than `items`.
 """
 
+import re
+from base64 import b64decode
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from anabranch.nodes.n8n.errors import NodeError
 from anabranch.state.blob import Blob
 
 State = dict[str, Any]
@@ -22,6 +25,8 @@ Item = dict[str, Any]
 
 FROM, MEMORY, INPUTS = "from", "memory", "inputs"
 BATCHES, SEVERAL = "batches:", "*"
+ERROR_KEYS = {"error", "message", "details"}
+"""An item with an `error` and no key but these stands for a failure."""
 
 
 def item(json: Any, binary: Mapping[str, Blob] | None = None, of: Iterable[Item] = ()) -> Item:
@@ -64,3 +69,19 @@ def _descendant(source: Item, name: str, place: str) -> Item:
     """The nearest ancestor comes last."""
     others = {key: each for key, each in source.get(FROM, {}).items() if key != name}
     return {**source, FROM: {**others, name: place}}
+
+
+def file_from(name: str, given: Any) -> Blob:
+    """From an entry of `binary` as n8n has it: with base64, or a Buffer, in its `data`."""
+    if isinstance(given, Blob):
+        return given
+    data = given.get("data") if isinstance(given, dict) else None
+    try:
+        if isinstance(data, dict) and data.get("type") == "Buffer":
+            content = bytes(list(data["data"]))
+        else:
+            digits = re.sub(r"[\s=]", "", data)  # type: ignore[arg-type]
+            content = b64decode(digits + "=" * (-len(digits) % 4), "-_", validate=True)
+    except (KeyError, TypeError, ValueError):
+        raise NodeError(f"the 'data' of the file {name!r} must be base64.") from None
+    return Blob(content, given.get("fileName") or "", given.get("mimeType"))

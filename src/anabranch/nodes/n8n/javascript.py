@@ -9,9 +9,9 @@ from base64 import b64encode
 from collections.abc import Collection, Sequence
 from datetime import date, time
 from inspect import isawaitable
+from time import time as wall
 from typing import TYPE_CHECKING, Any
 
-from anabranch.contracts.clock import SystemClock
 from anabranch.model.errors import Refusal
 from anabranch.nodes.control import log
 from anabranch.nodes.n8n import vocabulary
@@ -19,7 +19,8 @@ from anabranch.nodes.n8n.errors import NodeError, Unsupported
 from anabranch.nodes.n8n.items import Item
 from anabranch.nodes.n8n.recall import Recall
 from anabranch.nodes.n8n.workers import OutOfTime, workers
-from anabranch.state.blob import Blob, from_source
+from anabranch.runtime.context import Context
+from anabranch.state.blob import Blob
 from anabranch.state.secret import Secret, mask
 
 if TYPE_CHECKING:
@@ -59,8 +60,6 @@ class Request:
     async def send(self, count: int, **task: Any) -> list[Any]:
         """Its results. The first `count` items go with it, and the others if they are asked for."""
         call, self._sent = self._call, count
-        host = getattr(call.ctx._strand.run, "host", None)  # an executor's worker has none
-        clock = host.clock if host else SystemClock()
         task |= {
             "count": count,
             "whole": count >= len(call.items),
@@ -69,7 +68,7 @@ class Request:
             "run": call.ctx.run_id,
             "workflow": {key: call.workflow.get(key) for key in ("id", "name", "active")},
             "timezone": call.zone,
-            "now": None if isinstance(clock, SystemClock) else round(clock.now() * 1000),
+            "now": _stopped_at(call.ctx),
             "mark": _MARK,
             "lacking": _LACKING,
         }
@@ -112,7 +111,7 @@ class Request:
         name, kind = str(value.get("fileName") or ""), value.get("mimeType")
         if (name, kind) == (old.name, old.media_type):
             return old
-        return from_source(old._source, old.size, old.sha256, name, kind)
+        return old.named(name, kind)
 
     async def _reply(self, question: bytes) -> str:
         kind, *arguments = json.loads(question)
@@ -162,6 +161,12 @@ def reason(failure: dict[str, Any]) -> str:
             "or raise ANABRANCH_JS_MEGABYTES."
         )
     return str(failure["message"])
+
+
+def _stopped_at(ctx: Context[Any]) -> int | None:
+    """The milliseconds on a test's clock. The real one moves on, so a program reads it itself."""
+    before, now, after = wall(), ctx.now(), wall()
+    return None if before <= now <= after else round(now * 1000)
 
 
 def _numbered(items: Sequence[Item], start: int) -> list[Item]:

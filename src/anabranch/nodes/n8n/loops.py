@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from anabranch.nodes.n8n.coercion import truth
 from anabranch.nodes.n8n.dag_tries import label
 from anabranch.nodes.n8n.errors import NodeError
 from anabranch.nodes.n8n.harness import Call, Outputs, item_node
@@ -137,6 +138,5 @@ async def _hold(call: Call, key: str, items: list[Item], *, default: bool = Fals
         if isinstance(values, NodeError):
             raise values
         value = values[key].strip().lower() if isinstance(values[key], str) else values[key]
-        is_true = isinstance(value, list | dict) or (bool(value) and value == value)  # NaN
-        found.append(is_true and value not in ("false", "0", "null"))
+        found.append(truth(value) and value not in ("false", "0", "null"))
     return found

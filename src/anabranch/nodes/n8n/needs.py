@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from anabranch.extras import missing
 from anabranch.nodes.n8n import vocabulary
 from anabranch.nodes.n8n.syntax import Token, TooDeep, as_function, is_member, parse, sequences
-from anabranch.nodes.n8n.templates import NAME, SECRET, dotted, pieces, templates
+from anabranch.nodes.n8n.templates import SECRET, dotted, pieces, templates
+from anabranch.state.secret import NAME
 
 _NOTHING = Token("", "")
 _OF_PAGES, _PAGES = ("$response", "$pageCount"), re.compile(r"pages\.|options\.pagination\.")
@@ -30,6 +31,10 @@ class Needs:
     """Whether it needs the engine, and so should be given `workflow`."""
     unsupported: list[str] = field(default_factory=list)
     """A sentence for each thing that we lack, with its name and its parameter."""
+
+    def faults(self) -> list[str]:
+        """What keeps the node from running here."""
+        return [*self.unsupported, *(_missing_engine() if self.javascript else ())]
 
 
 def needs(name: str, parameters: Any, code: str = "") -> Needs:
@@ -63,7 +68,7 @@ def needs(name: str, parameters: Any, code: str = "") -> Needs:
     return found
 
 
-def missing_engine() -> Iterator[str]:
+def _missing_engine() -> Iterator[str]:
     if sys.platform in ("win32", "emscripten", "wasi"):
         yield (
             "JavaScript, in an expression or as code, runs only on Linux and macOS, and not in a "
@@ -84,7 +89,7 @@ def program_in(parameter: str) -> str:
 @lru_cache(maxsize=4096)
 def _mistakes(source: str, is_program: bool) -> tuple[str, ...]:
     """The engine compiles it, and runs none of it."""
-    if any(missing_engine()):
+    if any(_missing_engine()):
         return ()
     from _quickjs import Context, JSException
 

@@ -41,7 +41,7 @@ _TIMEOUT = re.compile(r".* ran into its timeout of (\S+) s\.")
 
 def _faults(given: Mapping[str, Any]) -> list[str]:
     written = given["parameters"]
-    return [*_TAKES(written, 1), *needs(given["name"], written).unsupported]
+    return [*_TAKES(written, 1), *needs(given["name"], written).faults()]
 
 
 @node(check=_faults)

@@ -1,7 +1,6 @@
 """What stands around the `sleep` or the `wait` that an n8n Wait becomes."""
 
 import math
-import time
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -43,7 +42,7 @@ async def pause(call: Call) -> Outputs:
         raise NodeError("it is no date and time in ISO 8601", "dateTime") from None
     if until.tzinfo is None:
         until = until.replace(tzinfo=ZoneInfo(call.zone))
-    call.state[PAUSE] = max(0.0, until.timestamp() - time.time())
+    call.state[PAUSE] = max(0.0, until.timestamp() - call.ctx.now())
     return [call.items]
 
 

@@ -10,7 +10,7 @@ from anabranch.nodes.n8n.coercion import as_text, is_nothing, number, parsed, pl
 from anabranch.nodes.n8n.errors import NodeError
 from anabranch.nodes.n8n.harness import Parameters
 from anabranch.nodes.n8n.items import Item
-from anabranch.nodes.n8n.templates import SECRET, pieces
+from anabranch.nodes.n8n.templates import SECRET, pieces, pieces_of
 from anabranch.nodes.n8n.values import UNDEFINED, text
 from anabranch.nodes.web import bodies, request, urls
 from anabranch.nodes.web.bodies import Body
@@ -31,7 +31,7 @@ def is_spelt(source: Any) -> bool:
     """Whether a URL as it is written has its whole origin, in its text or in secrets."""
     if not isinstance(source, str):
         return False
-    parts = list(pieces(source)) if source.startswith("=") else [source]
+    parts = pieces_of(source)
     named = map(SECRET.fullmatch, parts[1::2])
     parts[1::2] = [Secret(each[1]).reveal().strip() if each else "\0" for each in named]
     return bool(_ORIGIN.match("".join(parts)))

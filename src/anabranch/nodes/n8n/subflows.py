@@ -3,16 +3,16 @@
 `call` has the `inputs` of the flow, a state for each time that it runs, and gets what came of them.
 """
 
-import json
 from typing import Any
 
 from anabranch.authoring.nodes import node
+from anabranch.nodes.n8n.coercion import as_text
 from anabranch.nodes.n8n.errors import NodeError
 from anabranch.nodes.n8n.harness import Call, Outputs, item_node
 from anabranch.nodes.n8n.items import FROM, Item, State, clean, item
 from anabranch.nodes.n8n.regions import origin, tagged
 from anabranch.nodes.n8n.triggers import given_items
-from anabranch.nodes.n8n.values import UNDEFINED, text
+from anabranch.nodes.n8n.values import UNDEFINED
 
 CALL = "call"
 _CALLER = "(caller)"
@@ -29,8 +29,7 @@ async def call_(call: Call) -> Outputs:
     def converted(key: str, value: Any) -> Any:
         if value is None or key not in texts or not inputs.get("convertFieldsToString"):
             return value
-        is_nested = isinstance(value, dict | list)
-        return json.dumps(value, separators=(",", ":")) if is_nested else text(value)
+        return as_text(value)
 
     made = []
     for source, values in zip(

@@ -6,10 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from anabranch.nodes.n8n.errors import Unsupported
+from anabranch.state.secret import NAME
 
 Path = tuple[str | int, ...]
 
-NAME = re.compile("[A-Z_][A-Z0-9_]{0,63}")
 SECRET = re.compile(rf"\s*\$env\.({NAME.pattern})\s*")
 """An expression that is only a secret's name. It needs no JavaScript."""
 WITHHELD = "*** (secret {})"
@@ -18,9 +18,9 @@ _WITHHELD = re.compile(rf"\*\*\* \(secret ({NAME.pattern})\)")
 _BRACES = [re.compile(rf"(?<!\\)(\\*+){each}") for each in (r"\{\{", r"\}\}")]
 
 
-def secret(name: str, before: str = "") -> str:
-    """The parameter that stands for a secret, after some plain text such as "Bearer "."""
-    return f"={before}{{{{ $env.{name} }}}}"
+def secret(name: str) -> str:
+    """What stands for a secret in a template."""
+    return f"{{{{ $env.{name} }}}}"
 
 
 def refuse_withheld(node: str, sent: Any) -> None:
@@ -57,6 +57,11 @@ def filled(value: Any, values: Iterator[Any]) -> Any:
 
 def dotted(path: Path) -> str:
     return ".".join(map(str, path))
+
+
+def pieces_of(text: str) -> list[str]:
+    """The same as `pieces`, of a text that need not be a template."""
+    return list(pieces(text)) if text.startswith("=") else [text]
 
 
 @lru_cache(maxsize=4096)

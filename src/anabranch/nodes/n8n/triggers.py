@@ -5,9 +5,8 @@ from datetime import datetime
 from typing import Any
 
 from anabranch.nodes.n8n import fields
-from anabranch.nodes.n8n.errors import NodeError
 from anabranch.nodes.n8n.harness import Call, Outputs, item_node
-from anabranch.nodes.n8n.items import MEMORY, Item, State, item
+from anabranch.nodes.n8n.items import MEMORY, Item, State, file_from, item
 from anabranch.nodes.n8n.replies import REPLY, reply_of
 from anabranch.state.blob import Blob
 
@@ -38,22 +37,8 @@ def _item(value: Any) -> Item:
         return item({"value": value})
     if "json" not in value or not value.keys() <= {"json", "binary", "pairedItem"}:
         return item(value)
-    files = {name: _file(name, each) for name, each in (value.get("binary") or {}).items()}
+    files = {name: file_from(name, each) for name, each in (value.get("binary") or {}).items()}
     return item(value["json"], files)
-
-
-def _file(name: str, value: Any) -> Blob:
-    from base64 import b64decode
-
-    if isinstance(value, Blob):
-        return value
-    try:
-        content = b64decode(value["data"], validate=True)
-    except (TypeError, KeyError, ValueError):
-        raise NodeError(
-            f"the binary field {name!r} needs its content in `data`, as base64."
-        ) from None
-    return Blob(content, value.get("fileName", ""), value.get("mimeType"))
 
 
 @item_node(name="manual", check=fields.takes())
@@ -126,7 +111,8 @@ async def schedule(call: Call) -> Outputs:
     tick, apart = call.state.pop(TICK, None), call.state.pop(APART, None)
     if items := given_items(call.state):
         return [items]
-    time = datetime.fromisoformat(tick).astimezone(zone) if tick else datetime.now(zone)
+    now = datetime.fromtimestamp(call.ctx.now(), zone)
+    time = datetime.fromisoformat(tick).astimezone(zone) if tick else now
     if apart and not _is_due(call, time, **apart):
         return [[]]
     return [[item({} if call.parameters.get("bare") else _spelt(time))]]

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import pickle
 import threading
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from contextvars import Context as Variables
@@ -266,6 +267,9 @@ class _Context(Context[Any]):
     @property
     def stopped(self) -> NoReturn:
         raise Refusal(f"a worker is not told whether the run was stopped. {STAY}")
+
+    def now(self) -> float:
+        return time.time()
 
     def emit(self, name: str, data: Any = None) -> None:
         self.events.append(self._codec.encode(secret.mask([name, data])))

@@ -1,5 +1,6 @@
 """A node's parameters as an export has them. Whatever is left unread is reported."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -58,6 +59,10 @@ class Given:
         """It may be an expression."""
         self._read.add(name)
         return self._values.get(name, default) if when else default
+
+    def copied(self, *names: str) -> dict[str, Any]:
+        """Those of these that are there, as they are written."""
+        return {name: self.get(name) for name in names if name in self}
 
     def ignore(self, *names: str) -> None:
         """For what has no effect on a run in n8n."""
@@ -122,3 +127,12 @@ class Given:
 def unusual(**values: tuple[Any, Any]) -> dict[str, Any]:
     """Of each value and its default, those that differ."""
     return {name: value for name, (value, default) in values.items() if value != default}
+
+
+def number(value: Any, default: float) -> float:
+    try:
+        if math.isfinite(made := float(value)):
+            return int(made) if made.is_integer() else made
+    except (TypeError, ValueError, OverflowError):
+        pass
+    return default

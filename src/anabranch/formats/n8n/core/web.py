@@ -42,7 +42,7 @@ def _auth(node: Node) -> dict[str, Any]:
         node.faults.append(f"credentials of the type {kind!r:.60}")
         return {}
     key, holds = CREDENTIALS[kind]
-    return {"auth": {key: secret(node.credential(kind, holds))}}
+    return {"auth": {key: f"={secret(node.credential(kind, holds))}"}}
 
 
 def _pairs(node: Node, rows: list[Given], key: str = "value") -> Any:

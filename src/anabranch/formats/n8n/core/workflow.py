@@ -10,7 +10,7 @@ from typing import Any
 from anabranch.formats.n8n.core.given import Given
 from anabranch.formats.n8n.core.typed import IN_PATH, SCHEME, is_overruled, is_sent_token
 from anabranch.nodes.n8n.harness import default_zone
-from anabranch.nodes.n8n.templates import pieces
+from anabranch.nodes.n8n.templates import pieces_of, secret
 
 _LOGIN = re.compile(r"^(\s*https?://)([^/?#]+)(?=@)", re.IGNORECASE)
 _QUERY = re.compile(r"([?&]([\w.-]+)=)([^&#\s]+)(?=[&#\s]|$)")
@@ -57,13 +57,14 @@ class Workflow:
             self._names[identity] = name
         return self._names[identity]
 
-    def secret_for(self, node: str, place: str, token: str) -> str:
-        """The name of the secret that stands for a typed token."""
+    def secret_for(self, node: str, place: str, token: str, told: dict[str, str]) -> str:
+        """The name of the secret that stands for a typed token. `told` gets what it has to hold."""
         for number in count(1):
             words = (self.name, node, place, *[str(number)] * (number > 1))
             name = self.secret_name(words, *words)
             if self.typed.setdefault(name, token) == token:
                 break
+        told[name] = f"what was typed as `{place}` in {node!r}"
         return name
 
 
@@ -82,10 +83,10 @@ class Node(Given):
         given = Given(self.raw.get("credentials")).get(kind, None)
         id, name = (given.get("id"), given.get("name")) if isinstance(given, dict) else ("", given)
         words = [str(name)] if name else [self.workflow.name, self.name]
-        secret = self.workflow.secret_name((kind, str(id), *words), *words)
+        found = self.workflow.secret_name((kind, str(id), *words), *words)
         whose = f"the credential {name!r}" if name else f"the credential of {self.name!r}"
-        self.secrets[secret] = f"{whose}, as {holds}"
-        return secret
+        self.secrets[found] = f"{whose}, as {holds}"
+        return found
 
     def token(self, place: str, value: Any) -> Any:
         """For a parameter that is a credential, but for a scheme such as Bearer."""
@@ -140,15 +141,13 @@ class Node(Given):
         """What an expression has a part in is not typed."""
         if "\0" in text or "{{" in text or not text.strip() or is_overruled(self.raw):
             return text
-        name = self.workflow.secret_for(self.name, place, text)
-        self.secrets[name] = f"what was typed as `{place}` in {self.name!r}"
-        return f"{{{{ $env.{name} }}}}"
+        return secret(self.workflow.secret_for(self.name, place, text, self.secrets))
 
     def _rewritten(self, value: Any, rewrite: Callable[[str], str]) -> Any:
         """`rewrite` sees the text, with a hole for each expression."""
         if not isinstance(value, str) or "\0" in value:
             return value
-        parts = list(pieces(value)) if value.startswith("=") else [value]
+        parts = pieces_of(value)
         text = "".join(f"\0{at}\0" if at % 2 else each for at, each in enumerate(parts))
         if (made := rewrite(text)) == text:
             return value
