@@ -13,9 +13,10 @@ from test_codecs import BY_NAME, Money
 from test_values import CLASSES, KEYS, LEAVES, RECORDS, Frozen, Pair, mutate, picture, stored
 
 from anabranch.model.errors import MergeConflict
+from anabranch.state.ancestry import Stretch
 from anabranch.state.changes import apply, diff
 from anabranch.state.codec import Codec
-from anabranch.state.merge import Stretch, merge, merge_ends
+from anabranch.state.merge import Merger
 from anabranch.state.wire import same
 from anabranch.state.working import State
 
@@ -200,8 +201,8 @@ def modelled(branches, signer):
     return state
 
 
-def merged(branches, rules, rng, gather):
-    base, stretches = CODEC.encode(BASE), []
+def merged(branches, rules, rng):
+    merger, stretches = Merger(CODEC, CODEC.encode(BASE)), []
 
     def finishing(some):
         return rng.sample(some, len(some))
@@ -209,7 +210,7 @@ def merged(branches, rules, rng, gather):
     for each in branches:
         parents = finishing([stretches[need] for need in sorted(each.needs)])
         stretch = Stretch(str(each.number), (each.rank,), parents)
-        stretch.start = merge(CODEC, base, parents, rules)
+        stretch.start = merger.merge(parents, rules)
         state = State(CODEC, stretch.start)
         state.mind_swaps()
         edit(state.working, each)
@@ -218,7 +219,7 @@ def merged(branches, rules, rng, gather):
         stretches.append(stretch)
     needed = set().union(*(each.needs for each in branches))
     heads = [each for number, each in enumerate(stretches) if number not in needed]
-    return CODEC.decode(gather(CODEC, base, finishing(heads), rules))
+    return CODEC.decode(merger.merge(finishing(heads), rules))
 
 
 @pytest.mark.parametrize("edits", [list(EDITS), ["append", "add", "sign"]], ids=["any", "settled"])
@@ -230,17 +231,17 @@ def test_a_merge_agrees_with_a_model_whoever_finishes_first(edits, data, adder, 
     for history in (branches, mirrored):
         wanted = modelled(history, signer)
         if isinstance(wanted, dict):
-            assert merged(history, rules, rng, merge) == wanted
+            assert merged(history, rules, rng) == wanted
             continue
         with pytest.raises(MergeConflict) as caught:
-            merged(history, rules, rng, merge)
+            merged(history, rules, rng)
         assert frozenset(map(int, str(caught.value).split("'")[1:4:2])) in wanted
 
 
 @quick
 @given(histories(["append", "add"]), st.randoms())
-def test_merging_from_a_shared_start_applies_each_change_once_too(branches, rng):
-    state, wanted = merged(branches, {"total": "sum"}, rng, merge_ends), modelled(branches, "last")
+def test_merging_applies_each_change_once(branches, rng):
+    state, wanted = merged(branches, {"total": "sum"}, rng), modelled(branches, "last")
     assert (state["total"], Counter(state["log"])) == (wanted["total"], Counter(wanted["log"]))
 
 
@@ -252,7 +253,7 @@ def test_same_accepts_only_values_of_one_type_and_content(written):
         heads.append(Stretch(str(number), (number,), ()))
         heads[-1].start, heads[-1].end = base, CODEC.encode({"x": value})
     if len(set(map(repr, written))) == 1:
-        assert repr(merge(CODEC, base, heads, {"x": "same"})) == repr({"x": written[0]})
+        assert repr(Merger(CODEC, base).merge(heads, {"x": "same"})) == repr({"x": written[0]})
     else:
         with pytest.raises(MergeConflict):
-            merge(CODEC, base, heads, {"x": "same"})
+            Merger(CODEC, base).merge(heads, {"x": "same"})

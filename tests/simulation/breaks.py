@@ -70,14 +70,14 @@ BREAKS = [
     Break(
         "a resume decides a race anew", "runtime/split.py",
         "        self._fork(step, None)\n",
-        "        self.verdicts, self.losers = {}, {}\n"
+        "        self.gatherings.verdicts, legs.losers = {}, {}\n"
         "        self._fork(step, None)\n"
         "        return\n",
     ),
     Break(
-        "a merge follows who finished first", "state/merge.py",
-        "key=lambda each: (each.rank, each.name))",
-        'key=lambda each: getattr(each, "took", 0))',
+        "a merge follows who finished first", "state/ancestry.py",
+        "declared, saw = (stretch.rank, stretch.name), 0",
+        'declared, saw = getattr(stretch, "took", 0), 0',
     ),
     Break(
         "cancellation stops a finally_", "runtime/try_.py",

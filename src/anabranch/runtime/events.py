@@ -13,9 +13,9 @@ from anabranch.state.wire import Wire
 
 if TYPE_CHECKING:
     from anabranch.contracts.store import Record
-    from anabranch.state.merge import dotted
+    from anabranch.state.rules import dotted
 else:
-    dotted = later("anabranch.state.merge", "dotted")
+    dotted = later("anabranch.state.rules", "dotted")
 
 Kind = Literal[
     "status",

@@ -1,28 +1,21 @@
-"""The parts of a round: its splits, its strands, and its gathers with their policies."""
+"""The strands of a round, and the splits that they came through. `split.py` directs them."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from anabranch.model.errors import QuorumNotMet
-from anabranch.model.graph import (
-    MERGE_RULES,
-    OUT,
-    Break,
-    Continue,
-    Gather,
-    Loop,
-    Placement,
-    Split,
-    Terminal,
-)
-from anabranch.model.topology import reachable
-from anabranch.runtime.failure import Failure
-from anabranch.runtime.step import Step
+from anabranch.model.graph import Split
+from anabranch.runtime.activity import Activity
+from anabranch.runtime.crew import Crew
+from anabranch.runtime.failure import Failure, Parked, Stopped
+from anabranch.runtime.step import Body, Step
 from anabranch.runtime.strand import Strand
-from anabranch.state.changes import ABSENT, at
-from anabranch.state.codec import Codec
-from anabranch.state.merge import Rule, Stretch, dotted, is_bookkeeping
+from anabranch.runtime.walk import walk, walk_until
+from anabranch.state.ancestry import Stretch
+from anabranch.state.rules import Rule
+from anabranch.state.wire import Wire
+from anabranch.state.working import State
 
 
 def shorten(key: str) -> str:
@@ -33,7 +26,8 @@ def shorten(key: str) -> str:
 class Fork:
     """One visit of a split."""
 
-    deadline: float | None = None
+    limit: tuple[float, float] | None = None
+    """Its deadline, and the timeout that gave it."""
 
     def __init__(self, step: Step[Split], origin: "Leg | None") -> None:
         self.step, self.split, self.origin = step, step.placement, origin
@@ -49,16 +43,20 @@ class Fork:
             for needed in needs:
                 self._dependants.setdefault(needed, []).append(branch)
 
-    def unblocked(self, branch: str, leg: "Leg") -> list[str]:
-        """The branches that can start, now that this one has arrived."""
+    def leg(self, branch: str, parents: Sequence["Leg"]) -> "Leg":
+        key, rank, forks = self.key + branch, (self.ranks[branch],), {self.step.id: (self, branch)}
+        if (origin := self.origin) is None:
+            return Leg(key, branch, rank, parents, forks, False)
+        return Leg(key, branch, origin.rank + rank, parents, origin.forks | forks, origin.gathered)
+
+    def unblocked(self, branch: str, leg: "Leg") -> Iterator[str]:
+        """The branches that can start, now that this one has arrived. Any not taken still lack."""
         self.arrived[branch] = leg
-        ready = []
         for each in self._dependants.pop(branch, ()):
             self.lacking[each].remove(branch)
             if not self.lacking[each]:
                 del self.lacking[each]
-                ready.append(each)
-        return ready
+                yield each
 
     def give_up(self, branch: str) -> None:
         """It will not arrive, so neither will those that need it."""
@@ -80,15 +78,14 @@ class Leg(Stretch):
 
     def __init__(
         self, key: str, name: str, rank: tuple[int, ...], parents: Sequence["Leg"],
-        forks: dict[str, tuple[Fork, str]], *, gathered: bool,
+        forks: dict[str, tuple[Fork, str]], gathered: bool,
     ) -> None:  # fmt: skip
-        super().__init__(name, rank, parents)
-        self.key = key
+        self.key, self.name, self.rank, self.parents = key, name, rank, parents
         self.forks = forks
         """The visit of each split that it came through, and the branch it took."""
         self.gathered = gathered
         """Whether it, or a leg before it, began at a gather."""
-        self.rules = rules_of(parents)
+        self.rules = rules_of(parents) if parents else {}
         """What the gathers before it settled must be settled again by each later merge."""
 
     def finish(self) -> None:
@@ -118,177 +115,104 @@ class Verdict(NamedTuple):
     cancels: bool
 
 
-class Meeting:
-    """One round of one gather."""
+class Legs:
+    """Walks the legs of a round, each on a child strand, and queues them as they stop."""
 
-    decided = False
-    error: BaseException | None = None
+    failure: Failure | None = None
+    """One that no gather takes, and that the round ends with."""
+    are_timed = False
+    """Whether any split of the round has a timeout."""
 
-    def __init__(
-        self, step: Step[Gather], fork: Fork | None, key: str, verdict: Verdict | None
-    ) -> None:
-        assert step.graph is not None
-        self.step, self.gather, self.graph = step, step.placement, step.graph
-        self.owner, self.fork, self.key = step.graph.owners[step.id], fork, key
-        self.own = fork if fork is not None and fork.split.gather == step.id else None
-        """The fork, if its branches are meant to end here."""
-        self.verdict = verdict
-        self.arrivals: list[Leg] = []
-        self.strays: list[Leg] = []
-        """Branches that failed on their way to somewhere else. They are only reported."""
-        self.successes = 0
-        self.quorum = quorum_of(self.gather)
+    def __init__(self, strand: Strand, step: Step[Split]) -> None:
+        self.strand, self.step, self.run = strand, step, strand.run
+        self.crew = Crew(strand)
+        self.live: dict[str, Leg] = {}
+        """Those that the round has yet to deal with: running, parked or `ended`."""
+        self.ended: deque[Leg] = deque()
+        self.launched = 0
+        self.losers: dict[str, Verdict] = {}
+        """The stored verdict against each, by its key."""
 
     @property
-    def races(self) -> bool:
-        """Whether it may be decided before all have come."""
-        return self.error is not None or self.gather.join != "all"
+    def are_halted(self) -> bool:
+        """Nothing new is decided. What was is still repeated, to find all that must clean up."""
+        return self.strand.stopped or self.failure is not None
 
-    def expects(self, leg: Leg) -> bool:
-        """Whether a live leg can still arrive."""
-        ahead = self.graph.ahead.get(leg.strand.step.id, ())
-        return self.step.id in ahead and leg.place(self.owner)[0] is self.fork and not leg.lost
+    def place(self, leg: Leg, first: Step[Any], wire: Wire) -> None:
+        """Give it the strand that the journal has left, or else a new one."""
+        leg.strand = child = self.strand.child(leg.key, State(self.run.codec, wire))
+        child.is_branch = True
+        child.state.mind_swaps()
+        child.opened = child.opened or self.run.now()
+        child.enter(Body(self.step.graph, first))
+        leg.start = child.origin
 
-    def is_fed_by(self, other: "Meeting") -> bool:
-        """Whether the strand that another gather has yet to send on can arrive here."""
-        if not (other.arrivals or other.error) or other.step is self.step:
-            return False
-        fork, _ = other.successor([]).place(self.owner)
-        return self.step.id in self.graph.ahead[other.step.id] and fork is self.fork
+    def launch(self, leg: Leg) -> None:
+        strand, child, name = self.strand, leg.strand, f"failure {leg.key}"
+        self.live[leg.key] = leg
+        self.launched += 1
+        if self.failure is not None:
+            child.interrupt()
+        if verdict := self.losers.get(leg.key):
+            self.lose(leg, verdict)
+        if stored := strand.notes.get(name) or strand.noted_for_attempt(name):
+            leg.failure, leg.took = strand.revive(stored[0]), stored[1]
+            self.ended.append(leg)
+        elif child.step.graph is not child.graph or child.step.rejoins:
+            leg.took = max(0.0, child.moved - child.opened)
+            leg.finish()
+            self.ended.append(leg)
+        else:
+            self.crew.spawn(self._walk, leg)
 
-    def admit(self, leg: Leg) -> None:
-        """Count an arrival or a failure."""
-        self.arrivals.append(leg)
-        if leg.failure is None:
-            self.successes += 1
-        elif self.quorum is None and self.gather.on_error == "fail":
-            self.error = self.error or leg.failure
-        elif self.own is not None:
-            self.own.give_up(leg.place(self.owner)[1])
+    def wake_one(self) -> None:
+        self.crew.spawn(self._walk, self.live[str(self.crew.ready.popleft().frame.part)])
 
-    def is_settled(self) -> bool:
-        """Whether it need not wait for those that are still on their way."""
-        if self.verdict is not None:
-            return len(self.arrivals) == len(self.verdict.arrivals)
-        if self.quorum is None:
-            return self.races and bool(self.arrivals)
-        if self.successes >= self.quorum:
-            return True
-        # Where a branch can split again, there is no telling how many more may come.
-        if self.own is None or self.step.id in self.graph.widened:
-            return False
-        return len(self.own.ranks) - len(self.own.hopeless) < self.quorum
+    async def _walk(self, leg: Leg) -> None:
+        child = leg.strand
+        limits = self.are_timed and [fork.limit for fork in leg.within() if fork.limit]
+        try:
+            work = walk_until(child, *min(limits)) if limits else walk(child)
+            observed = self.run.plan.observed
+            await (Activity("branch", child, self.step).around(work) if observed else work)
+            leg.finish()
+        except Parked:
+            self.crew.park(child)
+            return
+        except Stopped:
+            leg.lost = True
+        except Exception as error:
+            leg.failure = child.fail(error)
+            leg.lost |= self.are_halted
+            if self.strand.stopped:
+                self.failure = self.failure or leg.failure  # its clean-up went wrong
+        leg.took = self.run.now() - child.opened
+        self.ended.append(leg)
 
-    def spoil(self, error: BaseException) -> None:
-        """Fail with another gather's error, which has cut off a leg on its way here."""
-        if not self.decided:
-            self.error = self.error or error
+    def lose(self, leg: Leg, verdict: Verdict) -> None:
+        leg.lost = True
+        if verdict.cancels:
+            leg.strand.interrupt()
 
-    def decide(self, live: Iterable[Leg], feeders: Iterable["Meeting"]) -> Verdict:
-        """The legs that `feeders` have yet to send on lose too, or it would fire again."""
-        self.decided = True
-        if self.error is None and self.quorum is not None and self.successes < self.quorum:
-            failed = [leg for leg in self.in_order() if leg.failure]
-            causes = "".join(f" {leg.name!r} failed: {leg.failure}." for leg in failed[:5])
-            self.error = QuorumNotMet(
-                f"fewer than {self.quorum} of its branches can succeed.{causes}"
-            )
-        if self.verdict is None:
-            # A branch that is on its way to an End cannot win a race, but is in it all the same.
-            rivals = self.own if self.races else None
-            losers = [leg for leg in live if self.expects(leg) or rivals in leg.within()]
-            losers += [each.successor([]) for each in feeders if self.races]
-            self.verdict = Verdict(
-                [leg.key for leg in self.arrivals],
-                {leg.key: leg.place(self.owner)[1] for leg in losers},
-                list(self.own.lacking) if self.own else [],
-                self.error is not None or self.gather.losers == "cancel",
-            )
-        return self.verdict
+    def dismiss(self, leg: Leg) -> None:
+        """A lost leg has stopped."""
+        if (verdict := self.losers.get(leg.key)) and verdict.cancels:
+            self.strand.close(leg.strand)  # or a new attempt would clean up after it again
+        elif verdict and not self.strand.stopped:
+            self.note_failure(leg, handled=True)  # or a resume would try it again
 
-    def closes(self, legs: int) -> bool:
-        """Whether none of a round's `legs` could have outlived it, at any speed or by any way."""
-        assert self.verdict is not None
-        if self.fork is not None and self.fork.origin is None:
-            if self.gather.join != "all" and self.gather.losers == "finish":
-                return False
-            starts, placed = self.fork.split.routes.values(), self.graph.placements
-            inside = reachable(starts, self.graph.edges, lambda id: id != self.step.id)
-            for each in map(placed.get, inside - {self.step.id}):
-                # In a graph that does not nest, the way taken decides how many legs there are.
-                crossed = self.own is None and isinstance(each, Split | Gather)
-                if crossed or _leaves(each, placed.keys()):
-                    return False
-        if not self.races:
-            return len(self.arrivals) == legs
-        return self.verdict.cancels and self.own is not None and self.own.origin is None
+    def fail_with(self, leg: Leg) -> None:
+        self.note_failure(leg, handled=False)
+        self.failure = self.failure or leg.failure
+        for each in self.live.values():
+            each.strand.interrupt()
 
-    def in_order(self) -> list[Leg]:
-        return sorted(self.arrivals, key=lambda leg: leg.rank)
-
-    def rules(self, legs: Sequence[Leg]) -> dict[str, Rule]:
-        return rules_of(legs) | declared_rules(self.step)
-
-    def successor(self, parents: list[Leg]) -> Leg:
-        """The leg that goes on from here, while other strands of the round are live."""
-        origin = self.fork and self.fork.origin
-        model = min(self.arrivals, key=lambda leg: leg.rank, default=origin)
-        forks, rank = (dict(model.forks), model.rank) if model else ({}, ())
-        if self.fork is not None:
-            forks[self.fork.step.id] = (self.fork, self.key)
-        leg = Leg(self.key, self.step.id, rank, parents, forks, gathered=True)
-        leg.rules = self.rules(parents)
-        return leg
-
-    def report(self, codec: Codec) -> Mapping[str, Mapping[str, Any]]:
-        assert self.verdict is not None
-        report = {branch: _entry("skipped") for branch in self.own.ranks} if self.own else {}
-        for branch in self.verdict.losers.values():
-            report[branch] = _entry("cancelled" if self.verdict.cancels else "running")
-        for leg in (*self.strays, *self.in_order()):
-            entry = report[leg.place(self.owner)[1]] = _entry("completed")
-            entry["time"] = leg.took
-            if leg.failure is not None:
-                entry["status"] = "timed_out" if leg.failure.matches(TimeoutError) else "failed"
-                entry["error"] = leg.failure.summary()
-                continue
-            for _, path, *_ in leg.changes:
-                if not is_bookkeeping(path):
-                    value = at(leg.end, path)
-                    entry["changes"][dotted(path, leg.end)] = (
-                        None if value is ABSENT else codec.decode(value)
-                    )
-        return report
-
-
-def _leaves(placement: Placement | None, known: Set[str], *, looping: bool = False) -> bool:
-    """Whether a strand can end here, or jump to anywhere but the `known` placements."""
-    if placement is None or isinstance(placement, Terminal):
-        return True
-    if isinstance(placement, Break | Continue):
-        return not looping
-    for body in placement.bodies().values():
-        inner = {OUT, *known, *(each.id for each in body.placements)}
-        loops = looping or isinstance(placement, Loop)
-        if not inner.issuperset(body.entrypoints.values()) or any(
-            _leaves(each, inner, looping=loops) for each in body.placements
-        ):
-            return True
-    return any(target not in known for target in placement.routes.values())
-
-
-def quorum_of(gather: Gather) -> int | None:
-    join = gather.join
-    return 1 if join == "any" else None if isinstance(join, str) else join
-
-
-def declared_rules(step: Step[Gather]) -> dict[str, Rule]:
-    code = step.plan.definition.code
-    return {
-        path: rule if rule in MERGE_RULES else code[rule].function
-        for path, rule in step.placement.merge.items()
-    }
-
-
-def _entry(status: str) -> dict[str, Any]:
-    return {"status": status, "changes": {}, "error": None, "time": None}
+    def note_failure(self, leg: Leg, *, handled: bool) -> None:
+        """A new attempt redoes a failed branch, unless a gather has dealt with the failure."""
+        strand = self.strand
+        if leg.failure is None or (name := f"failure {leg.key}") in strand.notes:
+            return
+        if handled:
+            strand.note(name, [strand.keep(leg.failure), leg.took])
+        elif not strand.noted_for_attempt(name):
+            strand.note_for_attempt(name, [strand.keep(leg.failure), leg.took])
