@@ -1,26 +1,37 @@
 """The app: the user's files and modules, and the flows in them."""
 
 import os
-import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from anabranch import nodes
 from anabranch.authoring.flow import Flow
 from anabranch.cli.importing import is_file, load
 from anabranch.formats.documents.text import documents_at, is_document, read
+from anabranch.lazy import later
 from anabranch.model.errors import AnabranchError, FlowError, UsageError, suggest
-from anabranch.nodes.web import printed
 
 if TYPE_CHECKING:
-    from anabranch.formats.documents.names import Names
+    import tomllib
 
-BUILT_IN = [each for each in vars(nodes).values() if isinstance(each, Flow)] + [printed.flow]
+    from anabranch.formats.documents.names import Names
+else:
+    tomllib = later("tomllib")
+
+BUILT_IN = {"fanout": ("parallel", "fanout"), "fanout-command": ("printed", "flow")}
+"""Our own flows, by name. Each is built only for a store that has had a run of it."""
 Flows = dict[str, Flow[Any]]
 """By the name of the variable."""
+
+
+def built_in(name: str) -> Flow[Any] | None:
+    if name not in BUILT_IN:
+        return None
+    module, variable = BUILT_IN[name]
+    return cast(Flow[Any], getattr(import_module(f"anabranch.nodes.web.{module}"), variable))
 
 
 class App:
@@ -135,13 +146,13 @@ class App:
 
     def flow_for(self, name: str) -> Flow[Any] | None:
         """Like `named`, but also among the flows that the app's flows hand off to."""
-        found = [*BUILT_IN, *self.flows][::-1]
+        found = self.flows[::-1]
         for flow in found:
             if flow.name == name:
                 return flow
             for each in flow.definition.family():
                 found += [started for started in each.starts.values() if started not in found]
-        return None
+        return built_in(name)
 
     def find(self, reference: str, *, placeholders: bool = False) -> Flow[Any]:
         """The flow that FLOW stands for. With `placeholders`, a document may lack its nodes."""

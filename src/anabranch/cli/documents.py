@@ -6,17 +6,22 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from anabranch.cli import upkeep
 from anabranch.cli.app import App
 from anabranch.cli.exits import OK
 from anabranch.cli.output import Streams
 from anabranch.formats.documents.text import JSON, YAML, is_document, read, to_yaml
+from anabranch.lazy import later
 from anabranch.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from anabranch.cli import upkeep
+else:
+    upkeep = later("anabranch.cli.upkeep")
 
 
 def import_(args: Namespace, streams: Streams) -> int:
-    """Convert a flow to a document of ours, or add an exported run to the store."""
     is_code = args.file.endswith(".py") or ".py:" in args.file
     if not (is_document(args.file) or is_code):
         if args.output is not None:
@@ -73,7 +78,6 @@ def _converted(args: Namespace, *, linked: bool) -> str:
 
 
 def schema(args: Namespace, streams: Streams) -> int:
-    """Print the JSON Schema of documents, with the app's nodes and their parameters."""
     from anabranch.formats.documents.schema import json_schema
 
     offered = App(args.app).names.offered(streams.err.write, of_plugins=not args.no_plugins)

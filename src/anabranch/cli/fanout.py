@@ -29,7 +29,6 @@ _YOUNG = 10_000
 
 
 def fanout(args: Namespace, streams: Streams) -> int:
-    """Call many webhooks at once, and print their replies as JSON."""
     session = Session(args, streams, App([]))
     resumes = args.id is not None and not args.url and args.urls is None
     state: Printed = {} if resumes else state_of(args)

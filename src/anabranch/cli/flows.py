@@ -1,27 +1,35 @@
 """The commands that look at a flow without running it."""
 
+from __future__ import annotations
+
 import time
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anabranch.authoring.flow import Flow
 from anabranch.cli.app import App
 from anabranch.cli.exits import BAD_USAGE, FAILED, OK
 from anabranch.cli.output import Streams, counted
-from anabranch.cli.session import Session
-from anabranch.cli.stopping import until_stopped
-from anabranch.engine.schedules import Tick, upcoming
+from anabranch.lazy import later
 from anabranch.model.errors import FlowError
 from anabranch.model.lifecycle import UNFINISHED
-from anabranch.model.schedule import Schedule
+
+if TYPE_CHECKING:
+    from anabranch.cli.session import Session
+    from anabranch.cli.stopping import until_stopped
+    from anabranch.engine.schedules import Tick, upcoming
+    from anabranch.model.schedule import Schedule
+else:
+    Session = later("anabranch.cli.session", "Session")
+    until_stopped = later("anabranch.cli.stopping", "until_stopped")
+    upcoming = later("anabranch.engine.schedules", "upcoming")
 
 _MOST_IDS = 10
 
 
 def check(args: Namespace, streams: Streams) -> int:
-    """List a flow's faults, or its next ticks, or the unfinished runs that it would refuse."""
     app = App(args.app)
     try:
         flow = app.find(args.flow)
@@ -38,7 +46,7 @@ def check(args: Namespace, streams: Streams) -> int:
     if args.runs:
         session = Session(args, streams, app)
         return until_stopped(session, partial(_check_runs, session, flow))
-    ticks = upcoming(flow, time.time())
+    ticks = upcoming(flow, time.time()) if flow.definition.schedules else []
     if args.json:
         schedules = [
             {"name": each.name, "cron": each.cron, "every": each.every, "timezone": each.timezone}

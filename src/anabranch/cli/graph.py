@@ -1,6 +1,6 @@
 """The command that draws a flow."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from anabranch.cli.app import App
@@ -17,8 +17,13 @@ _SUFFIXES = {".mmd": "mermaid", ".dot": "dot", ".gv": "dot", ".svg": "svg", ".pn
 FORMATS = (*_TEXTS, "png")
 
 
+def add_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", help="a .svg, .png, .dot or .mmd to write")
+    add("--format", choices=FORMATS, help="by default the file's, or mermaid")
+
+
 def graph(args: Namespace, streams: Streams) -> int:
-    """Draw a flow as Mermaid, DOT, SVG or PNG."""
     file = None if args.output in (None, "-") else Path(args.output)
     format = args.format or ("mermaid" if file is None else _format_of(file))
     if format == "png" and file is None and (args.json or streams.out.file.isatty()):

@@ -1,29 +1,37 @@
 """The commands that only read runs. They import no code unless `--app` is given."""
 
+from __future__ import annotations
+
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anabranch.cli import report
 from anabranch.cli.exits import OK
 from anabranch.cli.output import Line, Span, Streams, clip, counted, table
 from anabranch.cli.places import session_for
-from anabranch.cli.progress import Progress
-from anabranch.cli.running import see_through
 from anabranch.cli.session import AnySession
 from anabranch.cli.stopping import until_stopped
-from anabranch.cli.tree import draw
 from anabranch.engine.run import Run
+from anabranch.lazy import later
 from anabranch.model.graph import DONE, FAILED
 from anabranch.runtime.events import Event
+
+if TYPE_CHECKING:
+    from anabranch.cli.progress import Progress
+    from anabranch.cli.running import see_through
+    from anabranch.cli.tree import draw
+else:
+    Progress = later("anabranch.cli.progress", "Progress")
+    see_through = later("anabranch.cli.running", "see_through")
+    draw = later("anabranch.cli.tree", "draw")
 
 _HEADINGS = ("SEQ", "TIME", "STEP", "PORT", "CHANGED")
 _MOST_PATHS = 5
 
 
 def runs(args: Namespace, streams: Streams) -> int:
-    """List runs, newest first."""
     session = session_for(args, streams)
 
     async def work() -> int:
@@ -83,7 +91,6 @@ def _note(session: AnySession, run: Run[Any]) -> str:
 
 
 def show(args: Namespace, streams: Streams) -> int:
-    """Print a run: its steps, its state, and what it needs."""
     session = session_for(args, streams)
 
     async def work() -> int:
@@ -125,7 +132,6 @@ async def _show_after(session: AnySession, id: str, after: int | str) -> int:
 
 
 def history(args: Namespace, streams: Streams) -> int:
-    """List a run's committed steps, and the paths that each one changed."""
     session = session_for(args, streams)
 
     async def work() -> int:

@@ -15,7 +15,6 @@ _TITLES = ("", "For a scatter's `source`:", "For a scatter's `into` and `errors`
 
 
 def nodes(args: Namespace, streams: Streams) -> int:
-    """List the nodes, flows, sources and strategies that a document can name, or show one."""
     offered = App(args.app).names.offered(streams.err.write)
     groups = [
         [declared(name, things[name]) for name in sorted(things) if args.name in (None, name)]

@@ -1,22 +1,11 @@
 """The commands and their options."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from importlib import import_module
+from keyword import iskeyword
 from typing import Any, get_args
 
-from anabranch.cli import (
-    documents,
-    fanout,
-    fanout_input,
-    flows,
-    graph,
-    looking,
-    nodes,
-    recovery,
-    running,
-    serving,
-    upkeep,
-)
 from anabranch.model.durations import parse_duration
 from anabranch.model.lifecycle import ENDS, Status
 
@@ -25,6 +14,69 @@ _AFTER = "a SEQ that history lists, a step's id for its last commit, or 0 for th
 _EXITS = (
     "Exit status: 0 completed; 1 failed, cancelled or timed out; 2 bad usage or input; 3 parked."
 )
+_COMMANDS = {
+    "run": ("running", "Run a flow until it ends or needs an answer."),
+    "resume": (
+        "running",
+        "Go on with an interrupted run, or start a new attempt at one that did not complete.",
+    ),
+    "signal": ("running", "Answer a wait, and go on with its run."),
+    "correlate": (
+        "running",
+        "Answer the one open wait that has a correlation key, and go on with its run.",
+    ),
+    "cancel": ("running", "Cancel a run, whichever process owns it."),
+    "recover": ("recovery", "Go on with every run of the app that was interrupted or is due."),
+    "serve": (
+        "serving",
+        "Serve the app's flows as webhooks and through an API, and work on their runs.",
+    ),
+    "worker": (
+        "serving",
+        "Work on the runs of the app's flows: queued ones, timers, schedules and those left "
+        "behind.",
+    ),
+    "fanout": ("fanout", "Call many webhooks at once, and print their replies as JSON."),
+    "fork": ("running", "Start a new run from where another stood after a step."),
+    "runs": ("looking", "List runs, newest first."),
+    "show": ("looking", "Print a run: its steps, its state, and what it needs."),
+    "history": ("looking", "List a run's committed steps, and the paths that each one changed."),
+    "check": (
+        "flows",
+        "List a flow's faults, or its next ticks, or the unfinished runs that it would refuse.",
+    ),
+    "graph": ("graph", "Draw a flow as Mermaid, DOT, SVG or PNG."),
+    "export": ("upkeep", "Write a run, with its blobs, to one new file."),
+    "import": (
+        "documents",
+        "Convert a flow to a document of ours, or add an exported run to the store.",
+    ),
+    "schema": (
+        "documents",
+        "Print the JSON Schema of documents, with the app's nodes and their parameters.",
+    ),
+    "nodes": (
+        "nodes",
+        "List the nodes, flows, sources and strategies that a document can name, or show one.",
+    ),
+    "prune": ("upkeep", "Remove runs that ended long ago, and the blobs that nothing else holds."),
+}
+"""The module that carries each out, which is imported only then, and what it does."""
+
+
+class _Command(argparse.ArgumentParser):
+    more: tuple[str, str] | None = None
+    """The module and the function that add the options which need a command's own code."""
+
+    def parse_known_args(self, *args: Any, **options: Any) -> Any:
+        if self.more is not None:
+            _function(*self.more)(self)
+        _add_shared(self, "more_app")
+        return super().parse_known_args(*args, **options)
+
+
+def _function(module: str, name: str) -> Any:
+    return getattr(import_module(f"anabranch.cli.{module}"), name + "_" * iskeyword(name))
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -33,18 +85,18 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     _add_shared(parser, "app")
-    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+    commands = parser.add_subparsers(
+        title="commands", dest="command", metavar="COMMAND", parser_class=_Command
+    )
 
-    def command(function: Callable[..., int], **operands: str) -> argparse.ArgumentParser:
-        about = function.__doc__
-        sub = commands.add_parser(function.__name__.rstrip("_"), help=about, description=about)
-        sub.set_defaults(carry_out=function)
-        for name, help in operands.items():
-            sub.add_argument(name, metavar=name.upper(), help=help)
-        _add_shared(sub, "more_app")
+    def command(name: str, /, **operands: str) -> _Command:
+        _, about = _COMMANDS[name]
+        sub = commands.add_parser(name, help=about, description=about)
+        for operand, help in operands.items():
+            sub.add_argument(operand, metavar=operand.upper(), help=help)
         return sub
 
-    run = command(running.run, flow=_FLOW)
+    run = command("run", flow=_FLOW)
     run.add_argument(
         "--input", default="{}", metavar="JSON|FILE|-",
         help="the state: JSON, a file of it, - for standard input, or a folder for its first Path",
@@ -53,41 +105,39 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     run.add_argument("--timeout", type=float, metavar="SECONDS", help="a limit for each attempt")
     run.add_argument("--priority", type=int, metavar="N", help="in a queue, the highest goes first")
     run.add_argument("--detach", action="store_true", help="store it, print its id, and exit")
-    command(running.resume, id="the run")
-    command(running.signal, id="the run", wait="its name, key or id", value="JSON, or plain text")
-    command(running.correlate, key="the wait's correlation key", value="JSON, or plain text")
-    command(running.cancel, id="the run")
-    command(recovery.recover)
-    serving.add_serve_options(command(serving.serve))
-    serving.add_worker_options(command(serving.worker))
-    fanout_input.add_options(command(fanout.fanout))
-    fork = command(running.fork, id="the run to start from, which stays as it is")
+    command("resume", id="the run")
+    command("signal", id="the run", wait="its name, key or id", value="JSON, or plain text")
+    command("correlate", key="the wait's correlation key", value="JSON, or plain text")
+    command("cancel", id="the run")
+    command("recover")
+    command("serve").more = ("serving", "add_serve_options")
+    command("worker").more = ("serving", "add_worker_options")
+    command("fanout").more = ("fanout_input", "add_options")
+    fork = command("fork", id="the run to start from, which stays as it is")
     fork.add_argument("--after", required=True, type=_moment, metavar="SEQ|STEP", help=_AFTER)
     fork.add_argument(
         "--set", action="append", default=[], metavar="PATH=JSON",
         help="change the state first; may be repeated",
     )  # fmt: skip
     fork.add_argument("--id", dest="new_id", metavar="NEW", help="the new run's id")
-    runs = command(looking.runs)
+    runs = command("runs")
     runs.add_argument("--status", action="append", choices=get_args(Status), help="only these")
     runs.add_argument("--flow", metavar="NAME", help="only this flow's")
     runs.add_argument("--limit", type=_count, default=20, metavar="N", help="20 by default")
-    show = command(looking.show, id="the run").add_mutually_exclusive_group()
+    show = command("show", id="the run").add_mutually_exclusive_group()
     show.add_argument("--follow", action="store_true", help="wait until it ends or needs an answer")
     show.add_argument("--after", type=_moment, metavar="SEQ|STEP", help=f"the state then: {_AFTER}")
-    command(looking.history, id="the run")
-    check = command(flows.check, flow=_FLOW)
+    command("history", id="the run")
+    check = command("check", flow=_FLOW)
     check.add_argument("--runs", action="store_true", help="also try it on its unfinished runs")
-    draw = command(graph.graph, flow=_FLOW)
-    draw.add_argument("-o", "--output", metavar="FILE", help="a .svg, .png, .dot or .mmd to write")
-    draw.add_argument("--format", choices=graph.FORMATS, help="by default the file's, or mermaid")
-    command(upkeep.export, id="the run", file="a file that does not exist yet")
-    import_ = command(documents.import_, file="a document, file.py[:name], or what export wrote")
+    command("graph", flow=_FLOW).more = ("graph", "add_options")
+    command("export", id="the run", file="a file that does not exist yet")
+    import_ = command("import", file="a document, file.py[:name], or what export wrote")
     import_.add_argument("-o", "--output", metavar="FILE", help="a new .yaml or .jsonld file")
-    schema = command(documents.schema)
+    schema = command("schema")
     schema.add_argument("--no-plugins", action="store_true", help="leave the plugins' nodes out")
-    command(nodes.nodes).add_argument("name", nargs="?", metavar="NAME", help="a node or flow")
-    prune = command(upkeep.prune)
+    command("nodes").add_argument("name", nargs="?", metavar="NAME", help="a node or flow")
+    prune = command("prune")
     prune.add_argument(
         "--older-than", required=True, type=_age, metavar="AGE",
         help="how long ago a run must have ended: 90s, 15m, 12h, 30d or 2w",
@@ -101,6 +151,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     args = parser.parse_args(argv, given)
     if args.command is None:
         parser.exit(2, parser.format_help())
+    args.carry_out = _function(_COMMANDS[args.command][0], args.command)
     args.app += args.more_app
     bound = (getattr(args, f"{app}_executors", ()) for app in ("app", "more_app"))
     args.executors = {role: address for each in bound for role, address in each}

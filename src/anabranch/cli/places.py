@@ -1,12 +1,21 @@
 """Whether a command works on a store or through a server."""
 
+from __future__ import annotations
+
 import os
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
-from anabranch.cli.app import App
-from anabranch.cli.output import Streams
-from anabranch.cli.session import AnySession, Session
+from anabranch.lazy import later
 from anabranch.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from anabranch.cli.app import App
+    from anabranch.cli.output import Streams
+    from anabranch.cli.session import AnySession, Session
+else:
+    App = later("anabranch.cli.app", "App")
+    Session = later("anabranch.cli.session", "Session")
 
 _URL = "ANABRANCH_URL"
 _REMOTE = ("run", "resume", "signal", "correlate", "cancel", "fork", "runs", "show", "history")

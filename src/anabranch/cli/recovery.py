@@ -19,7 +19,6 @@ _LOOK = 0.2
 
 
 def recover(args: Namespace, streams: Streams) -> int:
-    """Go on with every run of the app that was interrupted or is due."""
     session = Session(args, streams, App(args.app).with_project())
     recovery = _Recovery(session)
 

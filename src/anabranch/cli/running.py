@@ -26,7 +26,6 @@ _MOMENT = 0.5
 
 
 def run(args: Namespace, streams: Streams) -> int:
-    """Run a flow until it ends or needs an answer."""
     session = session_for(args, streams)
     id, start, result = session.launch(args)
 
@@ -49,13 +48,11 @@ def run(args: Namespace, streams: Streams) -> int:
 
 
 def resume(args: Namespace, streams: Streams) -> int:
-    """Go on with an interrupted run, or start a new attempt at one that did not complete."""
     session = session_for(args, streams, project=True)
     return _go_on(session, lambda: session.engine.resume(args.id, check=False), "resume", args.id)
 
 
 def signal(args: Namespace, streams: Streams) -> int:
-    """Answer a wait, and go on with its run."""
     session = session_for(args, streams, project=True)
 
     def send(value: Any) -> Awaitable[Run[Any]]:
@@ -66,7 +63,6 @@ def signal(args: Namespace, streams: Streams) -> int:
 
 
 def correlate(args: Namespace, streams: Streams) -> int:
-    """Answer the one open wait that has a correlation key, and go on with its run."""
     session, value = session_for(args, streams, project=True), read_answer(args.value)
 
     async def work() -> int:
@@ -94,7 +90,6 @@ async def _answer(send: Callable[[Any], Awaitable[Run[Any]]], value: Any, text: 
 
 
 def fork(args: Namespace, streams: Streams) -> int:
-    """Start a new run from where another stood after a step."""
     session = session_for(args, streams, project=True)
     edits, id = read_edits(args.set), run_id(args.new_id)
     options = [("--after", str(args.after)), *(("--set", each) for each in args.set)]
@@ -196,7 +191,6 @@ async def join(session: AnySession, id: str) -> Run[Any]:
 
 
 def cancel(args: Namespace, streams: Streams) -> int:
-    """Cancel a run, whichever process owns it."""
     session = session_for(args, streams)
     try:
         if isinstance(session, Session):

@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from anabranch.authoring.flow import Flow
-from anabranch.cli.app import BUILT_IN, App
+from anabranch.cli.app import App, built_in
 from anabranch.cli.exits import OK, interrupted_by
 from anabranch.cli.output import Streams, counted
 from anabranch.engine.engine import Engine, default_store
@@ -117,7 +117,6 @@ def _seconds(text: str) -> float:
 
 
 def serve(args: Namespace, streams: Streams) -> int:
-    """Serve the app's flows as webhooks and through an API, and work on their runs."""
     from anabranch.server import Limits, addresses, create_app, hosting
 
     project, flows = _project(args, _why_read_only(args))
@@ -162,7 +161,6 @@ def serve(args: Namespace, streams: Streams) -> int:
 
 
 def worker(args: Namespace, streams: Streams) -> int:
-    """Work on the runs of the app's flows: queued ones, timers, schedules and those left behind."""
     if args.metrics and args.port is None:
         raise UsageError("A worker's --metrics needs a --port to offer them on.")
     flows, left_out = _flows(args)
@@ -248,13 +246,13 @@ def _project(args: Namespace, read_only: str | None) -> tuple["Project", list[Fl
     project.adjust = partial(_open, args.open)
     for flow in flows:
         project.adjust(flow)
-    return project, [each for each in flows if each not in BUILT_IN]
+    return project, [each for each in flows if each is not built_in(each.name)]
 
 
 def _flows(args: Namespace) -> tuple[list[Flow[Any]], list[FlowError]]:
     app = App(args.app).with_project()
     app.add_saved()
-    if not (flows := [each for each in app.flows if each not in BUILT_IN]):
+    if not (flows := [each for each in app.flows if each is not built_in(each.name)]):
         raise UsageError(_NO_FLOW)
     return flows, app.left_out()
 

@@ -7,28 +7,31 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from argparse import Namespace
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from anabranch.cli.app import BUILT_IN, App
+from anabranch.cli.app import App, built_in
 from anabranch.cli.inputs import as_state, read_input
 from anabranch.cli.output import Streams
 from anabranch.contracts.store import StoredRun
-from anabranch.engine.answers import type_taken
 from anabranch.engine.engine import Engine, default_store
 from anabranch.engine.handle import Handle
 from anabranch.engine.opening import store_exists
 from anabranch.engine.run import Run
 from anabranch.engine.runner import Request
 from anabranch.formats.plain import plain
+from anabranch.lazy import later
 from anabranch.model.errors import StoreError, UsageError
 from anabranch.stores.location import Server, locate
 from anabranch.telemetry.journaling import Journaling
 
 if TYPE_CHECKING:
     from anabranch.cli.remote_engine import RemoteEngine
+    from anabranch.engine.answers import type_taken
+else:
+    type_taken = later("anabranch.engine.answers", "type_taken")
 
 Options = Sequence[tuple[str, str | None]]
 """A flag has no value."""
@@ -149,10 +152,17 @@ class Session(AnySession):
             raise StoreError(f"There is no store at {self.path}. Name another with --store.")
         # No timers: a short command must not start on other runs' work and then drop it.
         async with Engine(
-            self._where, flows=[*BUILT_IN, *self.app.flows], executors=self.executors, timers=False,
+            self._where, flows=self.app.flows, executors=self.executors, timers=False,
             observers=[Journaling()],
         ) as self.engine:  # fmt: skip
+            self.add_built_in(self.engine.store.flows())
             yield self.engine
+
+    def add_built_in(self, names: Iterable[str]) -> None:
+        """Give the engine those of our own flows that have these names, unless the app has."""
+        archive = self.engine._durable("have flows").archive
+        for flow in filter(None, map(built_in, set(names) - archive.by_name.keys())):
+            archive.add(flow)
 
     def launch(self, args: Namespace) -> Launch:
         flow = self.app.find(args.flow)

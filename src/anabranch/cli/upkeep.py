@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from anabranch.cli import report
-from anabranch.cli.app import App
+from anabranch.cli.app import BUILT_IN, App
 from anabranch.cli.exits import OK
 from anabranch.cli.output import Streams, counted
 from anabranch.cli.session import Session
@@ -15,7 +15,6 @@ from anabranch.stores import transfer
 
 
 def export(args: Namespace, streams: Streams) -> int:
-    """Write a run, with its blobs, to one new file."""
     session = Session(args, streams, App(args.app))
     if args.file == "-":
         raise UsageError("An export cannot go to standard output. Name a file.")
@@ -46,6 +45,7 @@ def import_(args: Namespace, streams: Streams) -> int:
 
     async def work() -> int:
         async with session.open(create=True) as engine:
+            session.add_built_in(BUILT_IN)
             run = await engine.import_run(args.file)
             session.err.write(f"Imported {args.file} into {session.path}.")
             report.tell(session, run)
@@ -55,7 +55,6 @@ def import_(args: Namespace, streams: Streams) -> int:
 
 
 def prune(args: Namespace, streams: Streams) -> int:
-    """Remove runs that ended long ago, and the blobs that nothing else holds."""
     session = Session(args, streams, App(args.app))
 
     async def work() -> int:
