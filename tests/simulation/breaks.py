@@ -29,7 +29,7 @@ class Break(NamedTuple):
 BREAKS = [
     Break(
         "a step starts before the one before it is stored", "runtime/calls.py",
-        "    if run.journal is not None and (stored := run.journal.pending()) is not None:\n",
+        "    if run.journal is not None and (stored := run.journal.pending(alone)) is not None:\n",
         "    if (stored := None) is not None:\n",
     ),
     Break(

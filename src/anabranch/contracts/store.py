@@ -193,8 +193,11 @@ class Journal(Protocol):
         why an addition is impossible.
         """
 
-    def pending(self) -> Future[None] | None:
-        """None if all is stored. Otherwise a future that ends once it is, or cannot be."""
+    def pending(self, alone: bool = False) -> Future[None] | None:
+        """None if all is stored. Otherwise a future that ends once it is, or cannot be.
+
+        If the caller is `alone`, so that nobody could share the commit, it may be made at once.
+        """
 
     def hold(self) -> Callable[[], None]:
         """Keep `pending` from ending, and so any step from starting, until the result is called."""

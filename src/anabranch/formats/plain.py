@@ -20,21 +20,25 @@ from anabranch.state.secret import Secret
 _MAX_BITS = 14_000
 """Python refuses to write or read a number of over 4,300 digits."""
 _SMALL = 1 << 63
+_TEXT = frozenset({str})
+_AS_THEY_ARE = _TEXT | {bool, type(None)}
 
 
 def plain(value: Any, codec: Codec | None = None) -> Any:
     """What has a codec in `codec` is shown encoded, as it is when the flow is not at hand."""
     cls: type = type(value)
-    if cls is str or cls is bool or value is None or (cls is int and abs(value) < _SMALL):
+    if cls in _AS_THEY_ARE or (cls is int and -_SMALL < value < _SMALL):
         return value
     if cls is list:
-        return [plain(each, codec) for each in value]
-    if cls is dict and all(type(key) is str for key in value):
-        return {key: plain(each, codec) for key, each in value.items()}
+        return [each if type(each) in _AS_THEY_ARE else plain(each, codec) for each in value]
+    if cls is dict and _TEXT.issuperset(map(type, value)):
+        return _named(value, codec)
     if cls is float and math.isfinite(value):
         return value
     if codec is not None and (own := codec.codec_for(cls)):
         return plain(custom.split(own, value), codec)
+    if (fields := fields_in(value)) is not None:
+        return _named(fields, codec)
     if kind := kind_of(cls):
         return plain(kind.show(value), codec)
     match value:
@@ -62,10 +66,15 @@ def plain(value: Any, codec: Codec | None = None) -> Any:
             return value.isoformat()
         case range():
             return plain({"start": value.start, "stop": value.stop, "step": value.step})
-    if (fields := fields_in(value)) is not None:
-        # The other keys mark a Pydantic field as never assigned.
-        return {key: plain(each, codec) for key, each in fields.items() if type(key) is str}
     return str(value)
+
+
+def _named(fields: dict[Any, Any], codec: Codec | None) -> dict[str, Any]:
+    return {
+        key: each if type(each) in _AS_THEY_ARE else plain(each, codec)
+        for key, each in fields.items()
+        if type(key) is str  # the others mark a Pydantic field as never assigned
+    }
 
 
 def _mapping(value: Mapping[Any, Any], codec: Codec | None) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from inspect import isawaitable
+from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from anabranch.contracts.clock import Timer
@@ -25,6 +26,9 @@ else:
     store = later("anabranch.contracts.store")
 
 T = TypeVar("T")
+
+SLICE = 0.005
+"""Seconds for which steps that never suspend may keep the event loop."""
 
 AWAIT = Code(lambda awaitable: awaitable, is_async=True, takes_context=False, watched=False)
 """Awaits its argument, as interruptibly as user code."""
@@ -53,8 +57,11 @@ async def call(strand: Strand, code: Code, argument: Any, timeout: float | None 
     run = strand.run
     if run.suspects is not None and code.watched:
         return await run.suspects.call(strand, code, argument, timeout)
-    if run.journal is not None and (stored := run.journal.pending()) is not None:
+    host = run.host
+    alone = len(host.tasks) < 2
+    if run.journal is not None and (stored := run.journal.pending(alone)) is not None:
         await stored
+        host.breath = monotonic() + SLICE  # the loop has just had its turn
     if strand.stopped:
         strand.check()
     args = (argument, Context(strand)) if code.takes_context else (argument,)
@@ -62,8 +69,8 @@ async def call(strand: Strand, code: Code, argument: Any, timeout: float | None 
     if code.queued:
         timer = strand.countdown = None if timeout is None else Countdown(strand, timeout)
     elif timeout is not None:
-        timer = run.host.clock.call_at(run.now() + timeout, strand.poke)
-    strand.task = task = asyncio.current_task(run.host.loop)
+        timer = host.clock.call_at(run.now() + timeout, strand.poke)
+    strand.task = task = asyncio.current_task(host.loop)
     assert task is not None
     result = error = None
     try:

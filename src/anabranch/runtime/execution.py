@@ -17,6 +17,7 @@ from anabranch.model.graph import Terminal
 from anabranch.model.lifecycle import ENDS, MOVES, History, Status
 from anabranch.runtime import outlining, records
 from anabranch.runtime.activity import Stay, keep_trace
+from anabranch.runtime.calls import SLICE
 from anabranch.runtime.compile import observed_twin
 from anabranch.runtime.crew import Bell
 from anabranch.runtime.embedded import run_flow
@@ -40,7 +41,6 @@ else:
     Compactor = later("anabranch.runtime.compaction", "Compactor")
     Suspects = later("anabranch.runtime.suspects", "Suspects")
 
-_SLICE = 0.005
 _LINGER = 2.0
 """A run whose next timer is this near stays in memory: reading it back would cost more."""
 
@@ -97,7 +97,6 @@ class Execution:
         journal.attach(self)
 
     def committed(self, length: int) -> None:
-        self.host.breath = monotonic() + _SLICE  # the loop has just had its turn
         if self.id in self.host.watchers:
             self.host.announce(self.id)
         is_due = length >= self.next_snapshot or (self._compactor and self._compactor.is_due)
@@ -147,8 +146,9 @@ class Execution:
                     if not await self._park():
                         return
                     self._move("running")
-            if self.journal is not None and (stored := self.journal.pending()) is not None:
-                await stored
+            if self.journal is not None:
+                if (stored := self.journal.pending(len(self.host.tasks) < 2)) is not None:
+                    await stored
         except BaseException as error:
             self.abort(error)
         finally:
@@ -308,7 +308,7 @@ class Execution:
     async def breathe(self) -> None:
         if monotonic() > self.host.breath:
             # Set first, or every run would yield in turn, and each split one commit in two.
-            self.host.breath = monotonic() + _SLICE
+            self.host.breath = monotonic() + SLICE
             await self.wait(asyncio.sleep(0))
 
     def arm(self, strand: Strand, name: str, when: float, callback: Callable[[], None]) -> None:

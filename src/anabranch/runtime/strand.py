@@ -8,7 +8,6 @@ finds its progress in its strand's notes, and its children by their place in it.
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import takewhile
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -232,9 +231,13 @@ class Strand:
 
     def introduce(self) -> None:
         """Give it, and those above it, a number in the journal."""
-        run = self.run
+        run, unnumbered = self.run, []
         assert run.log is not None
-        for each in list(takewhile(lambda each: each.number is None, self.ancestry()))[::-1]:
+        above: Strand | None = self
+        while above is not None and above.number is None:
+            unnumbered.append(above)
+            above = above.parent
+        for each in reversed(unnumbered):
             each.number, parent = run.next_strand, each.parent
             run.next_strand += 1
             changes: list[Change] | None = None

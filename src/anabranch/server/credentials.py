@@ -15,6 +15,7 @@ from anabranch.state import secret
 
 TOLERANCE = 300
 """Seconds by which a signed timestamp may differ from our clock."""
+_SCHEMES = {"basic": b"Basic", "bearer": b"Bearer"}
 
 
 class Signature(NamedTuple):
@@ -72,16 +73,14 @@ class Credential:
         given = call.headers.get(self._name, b"")
         if self.auth in ("hmac", "standard", "stripe"):
             return self._signature(call, given)
-        challenge = {}
-        if self.auth != "header":
+        if wanted := _SCHEMES.get(self.auth):
             scheme, _, given = given.partition(b" ")
-            wanted = b"basic" if self.auth == "basic" else b"bearer"
-            given = given.strip() if scheme.lower() == wanted else b""
+            given = given.strip() if scheme.title() == wanted else b""
             given = _base64(given) if self.auth == "basic" else given
-            challenge = {"www-authenticate": f'{wanted.decode().title()} realm="anabranch"'}
-        if not hmac.compare_digest(given, self._value) and self.auth != "none":
-            raise Problem(401, f"The credential in {self.header} is missing or wrong.", challenge)
-        return None
+        if hmac.compare_digest(given, self._value) or self.auth == "none":
+            return None
+        challenge = {"www-authenticate": f'{wanted.decode()} realm="anabranch"'} if wanted else {}
+        raise Problem(401, f"The credential in {self.header} is missing or wrong.", challenge)
 
     def _signature(self, call: Call, given: bytes) -> Signature:
         signed, stamp = b"", None

@@ -158,15 +158,17 @@ class SqlJournal:
     def is_awaited(self) -> bool:
         return self._next is not None
 
-    def pending(self) -> asyncio.Future[None] | None:
+    def pending(self, alone: bool = False) -> asyncio.Future[None] | None:
         if self._gate is not None:
             return self._gate
+        if self._unsent:
+            self._unsent = False
+            self._store.writer.submit(self)
+        if alone and self._queued:
+            self._store.writer.start_now()
         if self._queued:
             if self._next is None:
                 self._next = self._store.loop.create_future()
-                if self._unsent:
-                    self._unsent = False
-                    self._store.writer.submit(self)
             return self._next
         if self._flying and self._current is None:
             self._current = self._store.loop.create_future()

@@ -71,8 +71,7 @@ class Writer(ABC, Generic[C]):
         self._jobs: list[Job] = []
         self.batch: list[Job] = []
         """The jobs of the transaction that is under way."""
-        self.active = False
-        self._locked_out = False
+        self._is_scheduled = self._locked_out = False
 
     @abstractmethod
     def _begin(self, jobs: list[Job]) -> None:
@@ -103,11 +102,18 @@ class Writer(ABC, Generic[C]):
         await self.drained()
         self._db.close()
 
+    @property
+    def active(self) -> bool:
+        return bool(self._jobs or self.batch)
+
     def submit(self, job: Job) -> None:
         self._jobs.append(job)
-        if not self.active:
-            self.active = True
-            self._loop.call_soon(self._start)
+        if not (self._is_scheduled or self.batch):
+            self._schedule()
+
+    def _schedule(self) -> None:
+        self._is_scheduled = True
+        self._loop.call_soon(self._start)
 
     async def drained(self) -> None:
         """Wait until no transaction is under way or to come."""
@@ -119,8 +125,15 @@ class Writer(ABC, Generic[C]):
     def _start(self, spare: int = 2) -> None:
         # A scatter's items start, or its gather goes on, a turn of the loop later. While nobody
         # waits for this commit, their records can share it.
-        if spare and not any(job.is_awaited for job in self._jobs):
+        if spare and self._jobs and not any(job.is_awaited for job in self._jobs):
             self._loop.call_soon(self._start, spare - 1)
+        else:
+            self._is_scheduled = False
+            self.start_now()
+
+    def start_now(self) -> None:
+        """Begin the next transaction, unless one is under way. A quick one ends here too."""
+        if self.batch or not self._jobs:
             return
         jobs = self.batch = self._jobs
         self._jobs, self.has_news = [], False
@@ -164,6 +177,6 @@ class Writer(ABC, Generic[C]):
         # Whoever waits for one of these wakes only after the last one has finished too.
         for job in (*jobs, self._last):
             job.finish(errors.get(job))
-        self.batch, self.active = [], bool(self._jobs)
-        if self.active:
-            self._loop.call_soon(self._start)
+        self.batch = []
+        if self._jobs and not self._is_scheduled:
+            self._schedule()
