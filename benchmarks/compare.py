@@ -42,6 +42,7 @@ TARGETS = {
     "durable_runs": Target("200 runs of 5 steps at once, durable (a step)", "burr", 5),
     "durable_bigstate": Target("200 steps beside an untouched 1 MB text (a step)", "dbos", 8),
     "durable_loop": Target("A loop of 200, durable (a pass)", "burr", 2),
+    "durable_long_loop": Target("A loop of 5,000, durable (a pass)", "burr", 2),
     "durable_branches": Target("200 branches, durable (a branch)", "langgraph", 2),
     "durable_waits": Target("50 runs that park and are answered (a run)", "langgraph", 2),
 }

@@ -20,6 +20,7 @@ SIZES = {
     "loop": 1000,
     "branches": 200,
     "durable_loop": 200,
+    "durable_long_loop": 5000,
     "durable_branches": 200,
     "durable_waits": 50,
 }
@@ -58,7 +59,7 @@ class Bench:
 
     @property
     def shape(self) -> str:
-        return self.workload.removeprefix("durable_")
+        return self.workload.rpartition("_")[2]
 
     @property
     def steps(self) -> int:
