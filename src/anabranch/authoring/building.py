@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from anabranch.authoring.checks import check
 from anabranch.authoring.declared import check_state, check_types, declared_classes, looks_computed
+from anabranch.authoring.ids import MAX_NESTING, TooDeep
 from anabranch.authoring.lower import Lowering, within
 from anabranch.authoring.migrations import add_migrations
 from anabranch.authoring.nodes import Node
 from anabranch.authoring.signatures import BadSignature, describe
 from anabranch.lazy import later
-from anabranch.model.errors import Fault
+from anabranch.model.errors import Fault, FlowError
 from anabranch.model.validate import validate
-from anabranch.runtime.code import Definition
+from anabranch.runtime.code import MAX_DEPTH, Definition
 from anabranch.state.codec import Codec
 
 if TYPE_CHECKING:
@@ -54,7 +55,16 @@ class Building:
         )
 
     def lower(self, steps: Any, pre: Any, post: Any) -> None:
-        self._lowering.lower(steps, pre, post)
+        name = self.flow.name
+        try:
+            depth = self._lowering.lower(steps, pre, post).depth
+        except TooDeep:
+            advice = "Make an inner part a Flow of its own, and embed that."
+            message = f"its steps are nested more than {MAX_NESTING} deep. {advice}"
+            raise FlowError(name, [Fault(name, message)]) from None
+        if depth > MAX_DEPTH:  # each flow surveys all those inside it, so a chain costs its square
+            message = f"embeds flows more than {MAX_DEPTH:,} deep. Put them in one list of steps."
+            self.faults.append(Fault(name, message))
 
     def finish(self, origin: str, codecs: dict[Definition, Codec] | None = None) -> None:
         """All that it embeds must have been lowered. `origin` is the file that it is written in.

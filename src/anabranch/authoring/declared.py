@@ -47,17 +47,24 @@ def declared_classes(definition: Definition, faults: list[Fault]) -> list[type |
     family = definition.family()
     codecs = [each for flow in family for each in flow.types if isinstance(each, TypeCodec)]
     survey = hints.Survey({each.cls for each in codecs})
+    seen: set[int] = set()  # the flows of a family mostly have one state
     for flow in family:
-        for hint in (flow.state, *(each for each in flow.types if not isinstance(each, TypeCodec))):
+        for hint in (flow.state, *flow.types):
+            if id(hint) in seen or isinstance(hint, TypeCodec):
+                continue
+            seen.add(id(hint))
             for path, bad in survey.add(hint):
+                seen.discard(id(hint))
                 faults.append(
                     _unstorable(f"{name_of(hint)}.{path}" if path else flow.model.name, bad)
                 )
         for each in flow.model.walk():
-            for source in each.sources.values() if isinstance(each, g.Scatter) else ():
+            if not isinstance(each, g.Scatter):
+                continue
+            for source in each.sources.values():
                 for path, bad in survey.add(getattr(flow.code.get(source.function), "gives", Any)):
                     faults.append(_unstorable(f"{each.id} > item.{path}".rstrip("."), bad))
-            if isinstance(each, g.Scatter) and (code := flow.code.get(each.function or "")):
+            if code := flow.code.get(each.function or ""):
                 if each.sources or each.batch:  # a list's items are declared by the state
                     survey.add(code.takes)
                 for path, bad in survey.add(code.gives):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -181,7 +180,7 @@ def _as_json(model: FlowModel) -> FlowModel:
         return [it for each in holders for name in options if (it := getattr(each, name, {}))]
 
     if given(model):
-        model = copy.deepcopy(model)
+        model = model.copy()
     for values in given(model):
         for path, value in values.items():
             try:

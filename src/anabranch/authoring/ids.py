@@ -9,6 +9,13 @@ from anabranch.authoring.base import Step
 from anabranch.authoring.nodes import Node
 from anabranch.authoring.signatures import name_of
 
+MAX_NESTING = 100
+"""Bodies inside each other in one flow. Ids grow with the depth, and so does Python's stack."""
+
+
+class TooDeep(Exception):
+    """Nothing more is looked at in a flow that is past `MAX_NESTING`."""
+
 
 def flatten(body: Any) -> Iterator[Any]:
     """A body's steps. A bare function becomes a node; what is no step at all is passed on."""
@@ -26,8 +33,10 @@ def inside(step: Any) -> list[Any]:
     return list(flatten(list(body.values()) if isinstance(body, Mapping) else body))
 
 
-def id_of(step: Any, after: str = "") -> str:
+def id_of(step: Any, after: str = "", depth: int = 0) -> str:
     """`after` names what precedes a Sleep, which has no node to take its name from."""
+    if depth > MAX_NESTING:
+        raise TooDeep
     match step:
         case s.End():
             return f"end:{text_of(step.name)}"
@@ -47,7 +56,7 @@ def id_of(step: Any, after: str = "") -> str:
         case s.Split() | s.Scatter() | s.Loop() | s.Try():
             first = next((each for each in inside(step) if isinstance(each, Step)), None)
             kind = type(step).__name__.lower()
-            return kind if first is None else f"{kind}:{id_of(first, after)}"
+            return kind if first is None else f"{kind}:{id_of(first, after, depth + 1)}"
         case wiring.Fork():
             return f"split:{next(iter(step.branches), '')}"
         case s.Sleep() if after:

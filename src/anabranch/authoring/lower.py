@@ -10,7 +10,7 @@ from anabranch.authoring import wiring
 from anabranch.authoring.arguments import mend
 from anabranch.authoring.base import Step
 from anabranch.authoring.catalog import Catalog
-from anabranch.authoring.ids import candidates, flatten, id_of, text_of
+from anabranch.authoring.ids import MAX_NESTING, TooDeep, candidates, flatten, id_of, text_of
 from anabranch.authoring.items import flow_of, is_guarded, item_steps, item_type
 from anabranch.authoring.nodes import Node
 from anabranch.authoring.parameters import written
@@ -66,6 +66,7 @@ class Lowering:
         """The flow, and the bodies of its scatters, which are flows over their items."""
         self.own.append(self.definition)
         self._within = within(self.definition, self.own[0])
+        self._depth: int = outer._depth if outer else 0
         self._placed: dict[int, str] = {}
         self._jumps: dict[str, Step[Any]] = {}
 
@@ -100,10 +101,14 @@ class Lowering:
     def _body(self, body: Any, end: str, out: list[g.Placement], label: str) -> str:
         """Add a body's placements to `out`, leading on to `end`. Returns the id of its first."""
         steps = list(self._identified(body, label))
+        if self._depth > MAX_NESTING and not all(isinstance(it, s.End) for _, it in steps):
+            raise TooDeep
+        self._depth += 1
         ids = [*(id for id, _ in steps), end]
         for (id, step), following in zip(steps, ids[1:], strict=True):
             if not isinstance(step, s.Goto):
                 self._place(step, id, following, out)
+        self._depth -= 1
         return ids[0]
 
     def _identified(self, body: Any, label: str) -> Iterator[tuple[str, Step[Any]]]:
@@ -364,6 +369,8 @@ class Lowering:
 
     def _include(self, flow: Definition, id: str) -> str:
         name = flow.model.name
+        if flow is not self.own[0]:
+            self.definition.depth = max(self.definition.depth, flow.depth + 1)
         # The bodies of two scatters have one name only if the scatters have one id.
         if self.definition.flows.setdefault(name, flow) is not flow and flow not in self.own[1:]:
             self._report(id, f"runs a second flow called {name!r}. Rename one.")

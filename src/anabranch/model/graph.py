@@ -1,6 +1,7 @@
 """A flow as a flat graph of placements. Code is referred to by name only."""
 
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -51,10 +52,11 @@ class Graph(Struct):
 
     def walk(self) -> Iterator[Placement]:
         """Every placement, those in bodies included."""
-        for placement in self.placements:
-            yield placement
-            for body in placement.bodies().values():
-                yield from body.walk()
+        ahead = self.placements[::-1]
+        while ahead:
+            yield (placement := ahead.pop())
+            for body in reversed(placement.bodies().values()):
+                ahead += reversed(body.placements)
 
     def wires(self) -> list[dict[str, str]]:
         """Its entrypoints, and the routes of each placement that stands directly in it."""
@@ -190,6 +192,10 @@ class Continue(Placement):
     """Ends the current pass of the innermost loop."""
 
 
+ENDS = (Terminal, Break, Continue)
+"""The kinds that end a strand. One of them may stand in several bodies."""
+
+
 class FlowModel(Struct, omit_defaults=True):
     name: str
     graph: Graph
@@ -207,6 +213,13 @@ class FlowModel(Struct, omit_defaults=True):
     def bodies(self) -> list[Graph]:
         """The graphs inside its placements, at any depth."""
         return [body for each in self.walk() for body in each.bodies().values()]
+
+    def copy(self) -> "FlowModel":
+        """A deep one. Inner bodies go first, since `deepcopy` takes a dozen frames a level."""
+        copies: dict[int, Any] = {}
+        for body in reversed(self.bodies()):
+            deepcopy(body, copies)
+        return deepcopy(self, copies)
 
     def terminals(self) -> dict[str, Terminal]:
         return {each.name: each for each in self.graph.walk() if isinstance(each, Terminal)}

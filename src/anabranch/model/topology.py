@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
-from anabranch.model.graph import FAILED, Gather, Graph, Placement, Split
+from anabranch.model.graph import ENDS, FAILED, Gather, Graph, Placement, Split
 
 ENTRYPOINTS = "(entrypoints)"
 """The id of the split that several entrypoints amount to."""
+
+Exits = dict[int, list[str]]
+"""Where each body leads, by its `id()`. The graphs of a flow share one, so each is read once."""
 
 
 def reachable(
@@ -25,24 +28,28 @@ def reachable(
     return seen
 
 
-def targets(placement: Placement, *, failing: bool = True) -> list[str]:
-    """Where a strand can go from here, by a port or by a jump out of a body."""
+def targets(placement: Placement, exits: Exits, *, failing: bool = True) -> list[str]:
+    """Where a strand can go from here, by a port, a jump out of a body, or an end in one."""
     found = [
         target
         for port, target in placement.routes.items()
         if failing or port != FAILED or isinstance(placement, Split)
     ]
     for body in placement.bodies().values():
-        found += body.entrypoints.values()
-        for inner in body.placements:
-            found += targets(inner)
+        if id(body) not in exits:
+            inner = [to for each in body.placements for to in targets(each, exits)]
+            own = {each.id for each in body.placements if not isinstance(each, ENDS)}
+            every = dict.fromkeys([*body.entrypoints.values(), *inner])
+            exits[id(body)] = [to for to in every if to not in own]
+        found += exits[id(body)]
     return found
 
 
 class Topology:
     """Answers questions about the placements that stand directly in one graph."""
 
-    def __init__(self, graph: Graph, start: str = ENTRYPOINTS) -> None:
+    def __init__(self, graph: Graph, exits: Exits, start: str = ENTRYPOINTS) -> None:
+        self._exits = exits
         self.placements = {each.id: each for each in graph.placements}
         if len(graph.entrypoints) == 1:
             [self.entry] = graph.entrypoints.values()
@@ -56,7 +63,9 @@ class Topology:
     def _edges(self, *, failing: bool) -> dict[str, list[str]]:
         return {
             id: [
-                to for to in dict.fromkeys(targets(each, failing=failing)) if to in self.placements
+                to
+                for to in dict.fromkeys(targets(each, self._exits, failing=failing))
+                if to in self.placements
             ]
             for id, each in self.placements.items()
         }

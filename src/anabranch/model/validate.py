@@ -10,14 +10,12 @@ from anabranch.model import graph as g
 from anabranch.model.errors import Fault, Shortlist, nearest, suggest
 from anabranch.model.pace import Adaptive, Batch, Rate
 from anabranch.model.retry import Backoff, Retry
-from anabranch.model.topology import Topology, reachable, targets
+from anabranch.model.topology import Exits, Topology, reachable, targets
 
 if TYPE_CHECKING:
     import graphlib
 else:
     graphlib = later("graphlib")
-
-_ENDS = (g.Terminal, g.Break, g.Continue)
 
 
 def validate(flow: g.FlowModel) -> Iterator[Fault]:
@@ -29,11 +27,12 @@ def validate(flow: g.FlowModel) -> Iterator[Fault]:
     for graph in flow.graphs():
         yield from _strays(graph)
     starters = {each.id for each in flow.walk() if getattr(each, "start", None)}
+    exits: Exits = {}
     for graph in (*flow.graphs(), *flow.bodies()):
         if not miswired:  # a step that a wrong route was meant for is not at fault
-            yield from _unreachable(graph)
+            yield from _unreachable(graph, exits)
         yield from _splits(graph)
-        yield from _hand_offs(graph, starters)
+        yield from _hand_offs(graph, starters, exits)
     cleanups = [each.bodies().get(name) for each in flow.walk() for name in g.CLEAN_UPS]
     for body in filter(None, (flow.pre, flow.post, *cleanups)):
         for each in body.walk():
@@ -52,9 +51,9 @@ def _repeats(flow: g.FlowModel) -> Iterator[Fault]:
     ends: dict[str, g.Placement] = {}
     counts: Counter[str] = Counter()
     for placement in flow.walk():
-        if not isinstance(placement, _ENDS) or placement.id not in ends:
+        if not isinstance(placement, g.ENDS) or placement.id not in ends:
             counts[placement.id] += 1
-        if isinstance(placement, _ENDS) and ends.setdefault(placement.id, placement) != placement:
+        if isinstance(placement, g.ENDS) and ends.setdefault(placement.id, placement) != placement:
             yield Fault(placement.id, _clash(placement, ends[placement.id]))
     repeated = {id for id, count in counts.items() if count > 1}
     for id in counts:
@@ -90,7 +89,7 @@ def _wiring(
     wires = [(flow.name, target) for target in graph.entrypoints.values()]
     wires += [(each.id, target) for each in graph.placements for target in each.routes.values()]
     for place, target in wires:
-        if any(target in each for each, _ in visible) or (target == g.OUT and not top):
+        if (target == g.OUT and not top) or any(target in each for each, _ in visible):
             continue
         if target in ids:
             advice = "No route may enter a body midway, or leave a `finally_`, an undo or a phase."
@@ -118,12 +117,12 @@ def _strays(graph: g.Graph, *, looping: bool = False) -> Iterator[Fault]:
             yield from _strays(body, looping=inner)
 
 
-def _unreachable(graph: g.Graph) -> Iterator[Fault]:
+def _unreachable(graph: g.Graph, exits: Exits) -> Iterator[Fault]:
     """Only the first of each stretch: what follows it is mended with it."""
-    topology = Topology(graph)
+    topology = Topology(graph, exits)
     live = reachable([topology.entry], topology.edges)
     for id, placement in topology.placements.items():
-        if id not in live and not isinstance(placement, (g.Gather, *_ENDS)):
+        if id not in live and not isinstance(placement, (g.Gather, *g.ENDS)):
             yield Fault(id, "can never run, because no route leads to it.")
             live |= reachable([id], topology.edges, lambda each: each not in live)  # noqa: B023
 
@@ -144,16 +143,16 @@ def _splits(graph: g.Graph) -> Iterator[Fault]:
             )
 
 
-def _hand_offs(graph: g.Graph, starters: set[str]) -> Iterator[Fault]:
+def _hand_offs(graph: g.Graph, starters: set[str], exits: Exits) -> Iterator[Fault]:
     """In a branch a terminal does not decide its flow, and so would start nothing."""
     if not starters:
         return
-    topology = Topology(graph)
+    topology = Topology(graph, exits)
     for split in (each for each in topology.placements.values() if isinstance(each, g.Split)):
         ends = {split.gather} if split.gather else set(topology.gathers)
         inside = reachable(split.routes.values(), topology.edges, lambda id: id not in ends)  # noqa: B023
         held = (topology.placements.get(id) for id in inside - ends)
-        for id in sorted(starters & inside.union(*(targets(each) for each in held if each))):
+        for id in sorted(starters & inside.union(*(targets(each, exits) for each in held if each))):
             advice = "Put it after the split, or make the branch a Flow of its own."
             yield Fault(id, f"has start=, but ends only a branch of {split.id!r}. {advice}")
 
@@ -187,7 +186,7 @@ def _settings(placement: g.Placement) -> Iterator[str]:
         yield from _rate(rate)
     if isinstance(placement, g.Gather | g.Scatter):
         yield from choice("on_error", placement.on_error, get_args(g.OnError))
-    if isinstance(placement, _ENDS) and placement.undo is not None:
+    if isinstance(placement, g.ENDS) and placement.undo is not None:
         yield "does nothing that could be undone. Put .undo(...) on the step before it."
     match placement:
         case g.Terminal(start=None) if placement.inputs:

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from anabranch.model.webhook import Webhook
     from anabranch.runtime.strategy import Strategy
 
+MAX_DEPTH = 1000
+"""How many strands may enclose an embedded flow."""
+
 
 class Parameter(NamedTuple):
     """A keyword-only argument of a node, which each placement gives a value."""
@@ -85,6 +88,8 @@ class Definition:
 
     types: tuple[Any, ...] = ()
     """What the state may hold where its type says Any."""
+    depth: int = 0
+    """How many flows deep it embeds others, leaving aside any way back to itself."""
     description: str = ""
     defaults: Mapping[str, Any] = {}
     prepare: Code | None = None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from anabranch.expressions.texts import has_expression
 from anabranch.lazy import later
 from anabranch.model import graph as g
-from anabranch.model.topology import ENTRYPOINTS, Topology
+from anabranch.model.topology import ENTRYPOINTS, Exits, Topology
 from anabranch.runtime.code import Code, Definition
 from anabranch.runtime.parameters import Arguments, bound, with_context
 from anabranch.runtime.step import Body, Plan, Step
@@ -64,9 +64,9 @@ def compile_plan(definition: Definition, *, observed: bool = False) -> Plan:
         plan.flows = {name: plans[inner] for name, inner in each.flows.items()}
         plan.steps[g.OUT] = Step(g.Placement(id=g.OUT), plan, None)
         model = each.model
-        plan.main = _body(plan, model.graph, "")
-        plan.pre = _body(plan, model.pre, "pre") if model.pre else None
-        plan.post = _body(plan, model.post, "post") if model.post else None
+        plan.main = _body(plan, model.graph, "", {})
+        plan.pre = _body(plan, model.pre, "pre", {}) if model.pre else None
+        plan.post = _body(plan, model.post, "post", {}) if model.post else None
     return plans[definition]
 
 
@@ -82,8 +82,8 @@ def _spread_undoes(plans: dict[Definition, Plan]) -> None:
             found.append(outer)
 
 
-def _body(plan: Plan, graph: g.Graph, owner: str) -> Body:
-    topology = Topology(graph, ENTRYPOINTS + owner)
+def _body(plan: Plan, graph: g.Graph, owner: str, exits: Exits) -> Body:
+    topology = Topology(graph, exits, ENTRYPOINTS + owner)
     steps = []
     for id, placement in topology.placements.items():
         runner = _runner(type(placement))
@@ -92,17 +92,17 @@ def _body(plan: Plan, graph: g.Graph, owner: str) -> Body:
             step.run = runner
             steps.append(step)
     for step in steps:  # now that every step that a route or a jump can lead to exists
-        _link(step, topology)
+        _link(step, topology, exits)
         if plan.observed:
             observe(step)
     return Body(topology, plan.steps[topology.entry])
 
 
-def _link(step: Step[Any], topology: Topology) -> None:
+def _link(step: Step[Any], topology: Topology, exits: Exits) -> None:
     plan, placement, flow = step.plan, step.placement, step.plan.definition
     step.routes = {port: plan.steps[target] for port, target in placement.routes.items()}
     for name, graph in placement.bodies().items():
-        step.bodies[name] = _body(plan, graph, f"{step.id}:{name}")
+        step.bodies[name] = _body(plan, graph, f"{step.id}:{name}", exits)
     step.guards = g.FAILED in step.routes
     step.role = plan.roles.get(step.id)
     if placement.undo is not None:

@@ -11,6 +11,7 @@ from anabranch.model.errors import FailedEnd, Refusal, suggest
 from anabranch.model.graph import DONE, Embedded, Terminal
 from anabranch.runtime import keys, undo
 from anabranch.runtime.calls import ask
+from anabranch.runtime.code import MAX_DEPTH
 from anabranch.runtime.context import Context
 from anabranch.runtime.crew import Crew
 from anabranch.runtime.failure import Crashed, Failure, Stopped
@@ -23,9 +24,6 @@ from anabranch.state import paths
 from anabranch.state.codec import Codec
 from anabranch.state.conform import conform
 from anabranch.state.working import State
-
-MAX_DEPTH = 1000
-"""How many strands may enclose an embedded flow."""
 
 _SHALLOW = 16
 

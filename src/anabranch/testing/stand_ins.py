@@ -59,7 +59,7 @@ def _with_successors(flow: Flow[Any]) -> list[Flow[Any]]:
 def _copy(definitions: list[Definition]) -> dict[Definition, Definition]:
     copies = {each: copy.copy(each) for each in definitions}
     for each in copies.values():
-        each.model = copy.deepcopy(each.model)
+        each.model = each.model.copy()
         each.flows = {name: copies[inner] for name, inner in each.flows.items()}
     return copies
 

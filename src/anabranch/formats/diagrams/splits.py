@@ -14,7 +14,7 @@ class Splits:
         self._placements = {each.id: each for each in graph.placements}
         self._entries = set(graph.entrypoints.values())
         self._edges = {
-            id: self._placements.keys() & targets(each) for id, each in self._placements.items()
+            id: self._placements.keys() & targets(each, {}) for id, each in self._placements.items()
         }
         self._sources: dict[str, set[str]] = defaultdict(set)
         for id, following in self._edges.items():
