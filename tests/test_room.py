@@ -81,7 +81,7 @@ async def test_a_drain_waits_for_the_run_that_an_answer_is_about_to_claim(store,
     async with worker(store, flow) as engine:
         await engine.run(flow, Box(), id="r")
         monkeypatch.setattr(SqlStore, "_post", overtaken)
-        await engine.signal("r", "w")
+        await engine.signal("r", "w", bytes(2000))  # a blob is stored before the run is read
         assert await drains[0] == {"r": "completed"}
 
 

@@ -257,7 +257,8 @@ async def test_a_sleeping_item_frees_its_slot(engine, clock):
     effects = []
     scatter = Scatter("items", [say("a", effects), Sleep(1)], into="out", concurrency=1)
     running = asyncio.ensure_future(run(engine, [Item(1), Item(2), Item(3)], scatter))
-    await until(lambda: len(effects) == 3 and len(clock.pending) >= 3)
+    await until(lambda: [len(run.alarms or ()) for run in engine._runs.live.values()] == [3])
+    assert len(effects) == 3
     clock.advance(1)
     assert [item.value for item in (await running).state.out] == [1, 2, 3]
 

@@ -46,7 +46,9 @@ def scenario_of(seed: int) -> f.Scenario:
 
 def explore(scenario: f.Scenario, *, share: float = 1.0, server: str | None = None) -> Counter[str]:
     """Counts what was covered. With a `share`, only so many of the crashes are tried."""
-    with storage(server) as kept, controlled(snapshots=scenario.snapshots, eager=scenario.eager):
+    keeps = scenario.seed % 3 != 0
+    hooks = controlled(snapshots=scenario.snapshots, eager=scenario.eager, keeps=keeps)
+    with storage(server) as kept, hooks:
         exploration = Exploration(scenario, kept, share)
         try:
             exploration.run()

@@ -16,7 +16,7 @@ from pkgutil import iter_modules
 from typing import Any
 from unittest import mock
 
-from anabranch.engine import durable, history  # noqa: F401 (so that their clocks are replaced)
+from anabranch.engine import durable, history, warm  # noqa: F401 (so that their clocks are replaced)
 from anabranch.runtime import compaction, fold, snapshot, threads
 from anabranch.runtime.threads import Threads
 from anabranch.state import field
@@ -168,7 +168,7 @@ class Loop(asyncio.AbstractEventLoop):
 
 
 @contextmanager
-def controlled(*, snapshots: int | None, eager: int | None) -> Iterator[None]:
+def controlled(*, snapshots: int | None, eager: int | None, keeps: bool) -> Iterator[None]:
     """The simulator's hooks: commits, threads, thresholds, and the clocks of real effort."""
     commit, begin = Writer._commit, fold.Fold.__init__
 
@@ -211,6 +211,8 @@ def controlled(*, snapshots: int | None, eager: int | None) -> Iterator[None]:
             stack.enter_context(mock.patch.object(fold, "EVERY", eager))
             stack.enter_context(mock.patch.object(fold.Fold, "__init__", narrow))
             stack.enter_context(mock.patch.object(compaction, "RECORDS", 4 * eager))
+        if keeps:
+            stack.enter_context(mock.patch.object(warm, "FEWEST", 0))
         if snapshots:
             stack.enter_context(mock.patch.multiple(snapshot, EVERY=snapshots, WORTH=0))
         if server := sys.modules.get(f"{_SERVER}.store"):  # its thread would tell at any moment

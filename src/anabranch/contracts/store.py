@@ -173,6 +173,12 @@ class Journal(Protocol):
     flow: str
     digest: str
     """Of a run that was claimed: its flow's name and version at that moment."""
+    found: object
+    """How the run stood when it was claimed. It equals the `left` of the last pen to touch it."""
+
+    @property
+    def left(self) -> object:
+        """How the run stood when this pen parked it."""
 
     @property
     def length(self) -> int:
@@ -283,6 +289,13 @@ class Store(Protocol):
     ) -> Posted:
         """Answer the wait with this id, if it is still open."""
 
+    def claim_by_answer(self, run: StoredRun, wait: str, value: Wire) -> Journal | None:
+        """A pen whose first commit also answers the wait and claims the run. Await that commit.
+
+        It is only for a parked run with nothing else in its inbox. If that no longer holds, or the
+        commit fails for another reason, the journal fails with `Taken` and nothing was stored.
+        """
+
     async def answer_early(self, run: str, name: str, value: Wire) -> bool:
         """Keep an answer for a wait, if none of that name has ever opened or been answered."""
 
@@ -379,4 +392,4 @@ class Away(StoreError):
 
 
 class Taken(Exception):
-    """Another process created the run first."""
+    """A pen's first commit was refused: another process has created or claimed the run first."""

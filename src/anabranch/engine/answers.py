@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 from anabranch.authoring.flow import Flow
 from anabranch.contracts.store import StoredRun, StoredWait
@@ -18,6 +19,10 @@ from anabranch.state.wire import Wire
 Send = Callable[[Flow[Any], str, Wire], Awaitable[bool]]
 """Answers the wait with an id, if it is still open."""
 
+_FEW = 8
+"""Fewer open waits are read all at once, and more are searched by the store."""
+_declared = WeakKeyDictionary[Flow[Any], dict[str, dict[str, Any]]]()
+
 
 def correlate(archive: Archive, key: str) -> StoredWait:
     waits = archive.store.waits(key=key_of(key) or "")
@@ -31,14 +36,14 @@ def correlate(archive: Archive, key: str) -> StoredWait:
     return waits[0]
 
 
-async def answer(archive: Archive, id: str, wait: str, value: Any, send: Send) -> None:
-    store, run, wait = archive.store, archive.find(id), key_of(wait) or ""
+async def answer(archive: Archive, run: StoredRun, wait: str, value: Any, send: Send) -> None:
+    store, id, wait = archive.store, run.id, key_of(wait) or ""
     if run.status in ENDS:
         raise Conflict(f"Run {id} has ended ({run.status}), so the answer is too late.")
     flow = archive.needed_flow(run)
     declared = declared_waits(flow)
     for _ in range(2):  # the wait may open between our look and our write
-        if (found := _choose(store.waits(run=id), wait, run)) is not None:
+        if (found := open_wait(archive, id, wait)) is not None:
             hints = [h for at, h in declared.get(found.name, {}).items() if at == found.flow]
             if await send(flow, found.id, _encode(flow, found.name, hints, value)):
                 return
@@ -61,13 +66,19 @@ async def answer(archive: Archive, id: str, wait: str, value: Any, send: Send) -
     raise Unknown(f"Run {id} has no open wait {wait!r}. {suggest(wait, names)}")
 
 
-def _choose(waits: list[StoredWait], wanted: str, run: StoredRun) -> StoredWait | None:
+def open_wait(archive: Archive, run: str, wanted: str) -> StoredWait | None:
+    """The one that has this id, key or name."""
+    waits = archive.store.waits(run=run, limit=_FEW)
     for field in ("id", "key", "name"):
-        found = [wait for wait in waits if getattr(wait, field) == wanted]
+        if len(waits) < _FEW:
+            found = [wait for wait in waits if getattr(wait, field) == wanted]
+        else:
+            only: Any = {field: wanted}
+            found = archive.store.waits(run=run, **only)
         if len(found) > 1:
             ids = ", ".join(wait.id for wait in found[:5])
             raise Conflict(
-                f"Run {run.id} has {len(found)} open waits with the {field} {wanted!r}. "
+                f"Run {run} has {len(found)} open waits with the {field} {wanted!r}. "
                 f"Answer one by its id: {ids}{', ...' if len(found) > 5 else '.'}"
             )
         if found:
@@ -80,7 +91,9 @@ def declared_waits(flow: Flow[Any]) -> dict[str, dict[str, Any]]:
 
     None for a wait that keeps no answer.
     """
-    declared: dict[str, dict[str, Any]] = {}
+    if (declared := _declared.get(flow)) is not None:
+        return declared
+    declared = {}
     for each, step in _placements(flow):
         if isinstance(step, Wait):
             hint = None if step.into is None else hint_at(each.state, step.into)
@@ -89,7 +102,7 @@ def declared_waits(flow: Flow[Any]) -> dict[str, dict[str, Any]]:
         else:
             continue
         declared.setdefault(step.id, {})[each.model.name] = hint
-    return declared
+    return _declared.setdefault(flow, declared)
 
 
 def type_taken(flow: Flow[Any] | None, name: str) -> str | None:

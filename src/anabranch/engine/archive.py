@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from anabranch.authoring.flow import Flow
 from anabranch.contracts.store import Journal, Store, StoredRun
-from anabranch.engine.run import Details, LooseEnds, OpenWait, Run
+from anabranch.engine.run import Details, LooseEnds, Run, Waits
 from anabranch.model.errors import StoreError, Unknown, UsageError, ValueRefused, suggest
 from anabranch.model.lifecycle import UNFINISHED, History
 from anabranch.runtime import records, snapshot
@@ -136,16 +136,7 @@ class Archive:
         return [(status, attempt, time, tick) for _, _, time, status, attempt, tick in statuses]
 
     def decode(self, flow: Flow[Any] | None, wire: Wire) -> Any:
-        try:
-            return (flow.codec if flow else Untyped()).decode(wire)
-        except ValueRefused:  # the classes have changed, and the run should still be seen
-            return Untyped().decode(wire)
-
-    def waits(self, id: str, flow: Flow[Any] | None) -> list[OpenWait]:
-        return [
-            OpenWait(wait.id, wait.name, wait.key, self.decode(flow, wait.ask))
-            for wait in self.store.waits(run=id)
-        ]
+        return decoded(flow.codec if flow else Untyped(), wire)
 
     def load(self, run: StoredRun, *, lazily: bool = False) -> Run[Any]:
         flow = self.flow(run)
@@ -156,11 +147,19 @@ class Archive:
             return state, history, LooseEnds.of(root)
 
         error = run.error and Failure.decode(run.error)
-        waits = self.waits(run.id, flow) if run.status in ("running", "parked") else []
+        stored = self.store.waits(run=run.id) if run.status in ("running", "parked") else []
+        waits = Waits(stored, partial(self.decode, flow))
         return Run(
             run.id, run.flow, run.status, run.attempt, run.outcome, error, waits,
             details if lazily else details(),
         )  # fmt: skip
+
+
+def decoded(codec: Codec, wire: Wire) -> Any:
+    try:
+        return codec.decode(wire)
+    except ValueRefused:  # the classes have changed, and the run should still be seen
+        return Untyped().decode(wire)
 
 
 def _started(flows: Sequence[Flow[Any]]) -> list[Flow[Any]]:

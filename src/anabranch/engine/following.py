@@ -7,9 +7,9 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from anabranch.authoring.flow import Flow
-from anabranch.contracts.store import Away, StoredRun, on_outage
-from anabranch.engine.archive import Reader
-from anabranch.engine.run import Run
+from anabranch.contracts.store import Away, StoredRun, Taken, on_outage
+from anabranch.engine.archive import Reader, decoded
+from anabranch.engine.run import Run, Waits
 from anabranch.engine.runner import run_of
 from anabranch.model.lifecycle import ENDS
 from anabranch.runtime.events import Event
@@ -71,7 +71,7 @@ class DurableRun:
                         raise
                     run = None
                 del execution
-            elif self._crash:
+            elif self._crash and not isinstance(self._crash[0], Taken):
                 raise self._crash[0]
             else:
                 run = await patiently(self._runs, self.id, self._from_store)
@@ -79,19 +79,32 @@ class DurableRun:
                 return run
 
     def _from_memory(self, execution: Execution) -> Run[Any] | None:
+        if isinstance(execution.crashed, Taken):  # it has done nothing, and the store tells why
+            return None
+        if (live := self._runs.live.get(self.id)) is execution:  # it was kept, and is at work again
+            return None
         if execution.crashed is not None:
             raise execution.crashed
         archive = self._runs.archive
         history = partial(archive.history, self.id) if execution.restored else None
         if execution.status in ENDS:
             return run_of(execution, [], history)
-        run = archive.find(self.id)
-        waits = archive.waits(self.id, archive.flow(run)) if self._is_idle(run) else []
+        if live or execution.root.woken or self._is_due(execution.wake):
+            return None
+        asked = execution.asked
+        if len(asked) < len(execution.waiting):
+            if not self._is_idle(archive.find(self.id)):
+                return None
+            stored = archive.store.waits(run=self.id)
+            asked = execution.asked = {it.id: it for it in stored if it.id in execution.waiting}
+        waits = Waits(list(asked.values()), partial(decoded, execution.codec))
         return run_of(execution, waits, history) if waits else None
 
+    def _is_due(self, wake: float | None) -> bool:
+        return wake is not None and wake <= self._runs.host.clock.now()
+
     def _is_idle(self, run: StoredRun) -> bool:
-        early = run.wake is None or run.wake > self._runs.host.clock.now()
-        return run.status == "parked" and run.owner is None and early
+        return run.status == "parked" and run.owner is None and not self._is_due(run.wake)
 
     async def _from_store(self) -> Run[Any] | None:
         """Look at a run that is not live here, and wait for news if there is nothing to say yet."""
@@ -100,7 +113,7 @@ class DurableRun:
             return None
         run = runs.archive.find(self.id)
         idle, ended = self._is_idle(run), run.status in ENDS
-        if (ended and run.attempt >= self._attempt) or (idle and store.waits(run=self.id)):
+        if (ended and run.attempt >= self._attempt) or (idle and store.waits(run=self.id, limit=1)):
             return runs.archive.load(run)
         runs.must_be_open(self.id)
         # A worker that is full of runs which wait for others would never have room for those.

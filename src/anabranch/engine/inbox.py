@@ -7,13 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from anabranch.authoring.flow import Flow
-from anabranch.contracts.store import Claiming, Posted
+from anabranch.contracts.store import Claiming, Posted, StoredRun, Taken
 from anabranch.engine import answers
 from anabranch.engine.following import DurableRun
+from anabranch.engine.live import committed
 from anabranch.engine.run import Run
 from anabranch.engine.runner import CANCEL_PATIENCE
 from anabranch.model.lifecycle import ENDS
-from anabranch.runtime.execution import Execution
+from anabranch.runtime.execution import Execution, Interrupted
 from anabranch.state.wire import Wire
 
 if TYPE_CHECKING:
@@ -24,15 +25,41 @@ _CATCH_UP = 1.0
 
 
 async def signal(runs: "Durable", id: str, wait: str, value: Any) -> DurableRun:
-    await _catch_up(runs, id)
+    run = await _catch_up(runs, id)
     taken: list[Execution] = []
 
     async def send(flow: Flow[Any], wait: str, value: Wire) -> bool:
+        if execution := await _answer_here(runs, run, flow, wait, value):
+            taken.append(execution)
+            return True
         post = partial(runs.store.answer, id, wait, value)
         return await _post(runs, post, flow if runs.keeper.has_room else None, taken)
 
-    await answers.answer(runs.archive, id, wait, value, send)
+    await answers.answer(runs.archive, run, wait, value, send)
     return await _follow(runs, id, taken)
+
+
+async def _answer_here(
+    runs: "Durable", run: StoredRun, flow: Flow[Any], wait: str, value: Wire
+) -> Execution | None:
+    """Go on with a parked run as if it had the answer, which is stored with what that leads to.
+
+    No step starts before that commit. None if the answer has to go by the inbox after all.
+    """
+    is_ours = run.status == "parked" and run.id not in runs.live and runs.keeper.has_room
+    if not is_ours or flow.definition.queue:
+        return None
+    if (journal := runs.store.claim_by_answer(run, wait, value)) is None:
+        return None
+    before, execution = journal.stored, runs.go_on(journal, flow)
+    await asyncio.sleep(0)  # waiting sends the commit off, and the run may first take a breath
+    await committed(execution)
+    if journal.stored > before:
+        return execution
+    await execution.finished()
+    if isinstance(execution.crashed, Taken):
+        return None
+    raise execution.crashed or Interrupted(f"The engine stopped before run {run.id} was answered.")
 
 
 async def cancel(runs: "Durable", id: str) -> Run[Any]:
@@ -91,7 +118,7 @@ async def _follow(runs: "Durable", id: str, taken: list[Execution]) -> DurableRu
     return DurableRun(runs, id, execution)
 
 
-async def _catch_up(runs: "Durable", id: str) -> None:
+async def _catch_up(runs: "Durable", id: str) -> StoredRun:
     """Fire a run's overdue timers, which came before any answer that comes now.
 
     It also brings the run to the version of its flow that is at hand.
@@ -99,13 +126,16 @@ async def _catch_up(runs: "Durable", id: str) -> None:
     await runs.stored(id)
     store, run = runs.store, runs.archive.find(id)
     if (flow := runs.archive.flow(run)) is None or run.status in ENDS or runs.keeper.draining:
-        return
+        return run
     overdue = run.status == "parked" and run.wake and runs.has_work(run)
-    if run.digest != flow.stored.digest and run.status != "pending":
+    if not overdue and run.digest == flow.stored.digest:
+        return run
+    if run.status != "pending":
         # Its waits may have other names now, and a flow that does not fit gets no answer.
         if store.is_free(run) and not overdue and await runs.take(run, flow):
             await runs.stored(id)
     # With no open wait the answer is refused anyway, and should set nothing going.
-    if overdue and store.waits(run=id) and (execution := await runs.take(run, flow)):
+    if overdue and store.waits(run=id, limit=1) and (execution := await runs.take(run, flow)):
         await asyncio.wait([execution.finished()], timeout=_CATCH_UP)
         await runs.stored(id)
+    return runs.archive.find(id)

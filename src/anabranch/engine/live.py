@@ -15,6 +15,7 @@ from anabranch.contracts.store import (
 )
 from anabranch.engine.archive import FLOW, Archive
 from anabranch.engine.keeper import Keeper, stop, warn
+from anabranch.engine.warm import Warm
 from anabranch.model.errors import StoreError
 from anabranch.runtime import records, snapshot
 from anabranch.runtime.execution import Execution, Interrupted
@@ -30,10 +31,12 @@ class Live:
     def __init__(self, host: Host, store: Store) -> None:
         self.host, self.store, self.archive = host, store, Archive(store)
         self.live: dict[str, Execution] = {}
+        self._warm = Warm()
         self._closed = False
 
     async def close(self) -> None:
         self._closed = True
+        self._warm.clear()
         for execution in list(self.live.values()):
             stop(execution)
         for id in list(self.host.watchers):
@@ -59,8 +62,11 @@ class Live:
             self.must_be_open(journal.id)
             flow = flow or self.archive.flow(journal)
             assert flow is not None
-            execution = Execution(self.host, flow.plan, flow.codec, journal.id)
-            self._restore(execution, journal, flow)
+            if execution := self._warm.take(journal, flow):
+                execution.come_back(journal)
+            else:
+                execution = Execution(self.host, flow.plan, flow.codec, journal.id)
+                self._restore(execution, journal, flow)
             if execution.crashed is not None:
                 raise execution.crashed
         except BaseException as error:
@@ -113,6 +119,8 @@ class Live:
                 with suppress(asyncio.CancelledError):  # the loop is shutting down
                     await committed(execution)
                 execution.journal.abandon()
+            elif execution.restored and execution.status == "parked" and not self._closed:
+                self._warm.offer(execution, flow)
             if self.live.get(id) is execution:
                 del self.live[id]
             execution.finish()

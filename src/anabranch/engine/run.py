@@ -12,6 +12,7 @@ from anabranch.runtime.ledger import FailedUndo
 from anabranch.runtime.strand import Strand
 
 if TYPE_CHECKING:
+    from anabranch.contracts.store import StoredWait
     from anabranch.runtime.once import in_doubt
     from anabranch.runtime.undo import failed_undos
 else:
@@ -28,6 +29,32 @@ class OpenWait(NamedTuple):
     name: str
     key: str | None
     ask: Any
+
+
+class Waits(Sequence[OpenWait]):
+    """Reads and compares as a list. A run may have thousands, so each is made when it is read."""
+
+    def __init__(self, stored: "Sequence[StoredWait]", decode: Callable[[Any], Any]) -> None:
+        self._stored, self._decode, self._made = stored, decode, dict[str, OpenWait]()
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return [self[each] for each in range(len(self))[at]]
+        if (wait := self._stored[at]).id not in self._made:
+            self._made[wait.id] = OpenWait(wait.id, wait.name, wait.key, self._decode(wait.ask))
+        return self._made[wait.id]
+
+    def __eq__(self, other: object) -> bool:
+        return list(self) == other
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
 
 
 class LooseEnds(NamedTuple):
@@ -63,7 +90,7 @@ class Run(Generic[S]):
         attempt: int,
         outcome: str | None,
         error: Failure | None,
-        waits: list[OpenWait],
+        waits: Sequence[OpenWait],
         details: Details[S] | Callable[[], Details[S]],
     ) -> None:
         self.id, self.flow, self.status, self.attempt = id, flow, status, attempt

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from anabranch.authoring.flow import Flow
@@ -19,6 +20,7 @@ from anabranch.runtime.execution import Execution
 from anabranch.runtime.host import Host
 from anabranch.runtime.strand import Strand
 from anabranch.state.changes import SET
+from anabranch.state.codec import Codec
 from anabranch.state.conform import conform
 from anabranch.state.hints import name_of
 from anabranch.state.wire import Wire, same
@@ -144,16 +146,25 @@ def _equal(stored: Wire, given: Wire, again: Wire) -> bool:
 
 
 def run_of(
-    execution: Execution, waits: list[OpenWait], history: Callable[[], History] | None = None
+    execution: Execution, waits: Sequence[OpenWait], history: Callable[[], History] | None = None
 ) -> Run[Any]:
-    """For an execution that has ended or left memory, whose state is free to be given away."""
+    """For an execution that has ended or parked. Its state is given away, unless it may go on."""
     root = execution.root
     ends = LooseEnds.of(root) if root.tally or execution.plan.undoes else NO_LOOSE_ENDS
-    details = (root.state.loosen(), history or execution.history, ends)
+    past = history or execution.history
+    details: Any
+    if execution.may_go_on:
+        details = partial(_copied, execution.codec, root.state.wire, past, ends)
+    else:
+        details = (root.state.loosen(), past, ends)
     return Run(
         execution.id, execution.plan.name, execution.status, execution.attempt,
         execution.outcome, execution.error, waits, details,
     )  # fmt: skip
+
+
+def _copied(codec: Codec, state: Wire, *rest: Any) -> tuple[Any, ...]:
+    return codec.decode(state), *rest
 
 
 class Started(Protocol):

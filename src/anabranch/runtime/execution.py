@@ -10,7 +10,6 @@ from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from anabranch.contracts.clock import Timer
 from anabranch.lazy import later
 from anabranch.model.errors import FailedEnd, StoreError
 from anabranch.model.graph import Terminal
@@ -32,12 +31,14 @@ from anabranch.state.codec import Codec
 from anabranch.state.wire import Wire
 
 if TYPE_CHECKING:
-    from anabranch.contracts.store import Journal, Record
+    from anabranch.contracts.store import Journal, Record, StoredWait
     from anabranch.runtime import snapshot
+    from anabranch.runtime.alarms import Alarms
     from anabranch.runtime.compaction import Compactor
     from anabranch.runtime.suspects import Suspects
 else:
     snapshot = later("anabranch.runtime.snapshot")
+    Alarms = later("anabranch.runtime.alarms", "Alarms")
     Compactor = later("anabranch.runtime.compaction", "Compactor")
     Suspects = later("anabranch.runtime.suspects", "Suspects")
 
@@ -65,6 +66,9 @@ class Execution:
     restored = False
     earlier: Sequence[tuple[Status, int, float, float]] = ()
     """The history that it was restored with."""
+    may_go_on = False
+    """It has parked, but is kept for `come_back`."""
+    alarms: Alarms | None = None
     suspects: Suspects | None = None
     _wake = inf
     _compactor: Compactor | None = None
@@ -83,12 +87,14 @@ class Execution:
         self.history: History = []
         self.crash_report: list[BaseException] = []
         self.bell = Bell()
-        self.alarms: dict[tuple[Strand, str], tuple[float, Timer]] = {}
 
     def attach(self, journal: Journal) -> None:
         self.journal, self.log = journal, journal.log
         self.answers: dict[str, Wire] = {}
-        self.waiting: dict[str, Strand] = {}
+        if not self.may_go_on:
+            self.waiting: dict[str, Strand] = {}
+            self.asked: dict[str, StoredWait] = {}
+            """The waits of those strands, but for any that were opened before it was read back."""
         self.root.guarded = True
         if self.restored:
             self.suspects = Suspects.of(self, orphaned=journal.orphaned)
@@ -128,6 +134,18 @@ class Execution:
         for strand in replay.strands.values():
             strand.run = self
 
+    def come_back(self, journal: Journal) -> None:
+        """Go on after parking, as if it had never left memory."""
+        past = (*self.earlier, *self.history)
+        began = next(each for each in past if each[1] == self.attempt)
+        self.earlier, self.history = [began, past[-1]], []
+        self.crash_report, self._followers, self._compactor = [], (), None
+        vars(self).pop("outliner", None)
+        self.attach(journal)
+        self.may_go_on = False
+        if self.alarms is not None:
+            self.alarms.go_on()
+
     async def drive(self) -> None:
         """Run until an end, or until the run has left memory. A crash is left in `crashed`."""
         secrets = self.host.secrets
@@ -160,8 +178,8 @@ class Execution:
                     secret.source.reset(token)
             except ValueError:  # an abandoned task is collected in another context
                 pass
-            while self.alarms:
-                self.alarms.popitem()[1][1].cancel()
+            if self.alarms is not None:
+                self.alarms.stop()
 
     def begin(self, timeout: float | None) -> None:
         root = self.root
@@ -196,10 +214,14 @@ class Execution:
             self.error = root.fail(TimeoutError(f"the run took over {root.facts['timeout']:g} s"))
         self._move("timed_out" if expired else "cancelled" if self.cancelled else "failed")
 
+    @property
+    def wake(self) -> float | None:
+        """The time of its next timer."""
+        return None if self.alarms is None else self.alarms.first
+
     async def _park(self) -> bool:
         """Wait until there is something to do. False if the run has left memory instead."""
-        journal, root = self.journal, self.root
-        wake = min((when for when, _ in self.alarms.values()), default=None)
+        journal, root, wake = self.journal, self.root, self.wake
         self._move("parked")
         if journal is not None and not root.woken:
             near = wake is not None and wake < self.now() + _LINGER and not self.waiting
@@ -224,8 +246,8 @@ class Execution:
             error = self.error and self.error.encode()
             self.journal.set_status(status, self.attempt, self.outcome, error)
             self._wake = inf
-            if status == "running" and self.alarms:
-                self.expect(min(when for when, _ in self.alarms.values()))
+            if self.alarms and status == "running" and (wake := self.wake) is not None:
+                self.expect(wake)
 
     def _record(self) -> None:
         tick = monotonic()
@@ -312,12 +334,9 @@ class Execution:
             await self.wait(asyncio.sleep(0))
 
     def arm(self, strand: Strand, name: str, when: float, callback: Callable[[], None]) -> None:
-        def ring() -> None:
-            del self.alarms[strand, name]
-            callback()
-
-        if (strand, name) not in self.alarms:
-            self.alarms[strand, name] = (when, self.host.clock.call_at(when, ring))
+        if self.alarms is None:
+            self.alarms = Alarms(self.host.clock)
+        if self.alarms.add((strand, name), when, callback):
             self.expect(when)
 
     def expect(self, when: float) -> None:
@@ -330,8 +349,8 @@ class Execution:
             self.journal.set_wake(when)
 
     def disarm(self, strand: Strand, name: str) -> None:
-        if alarm := self.alarms.pop((strand, name), None):
-            alarm[1].cancel()
+        if self.alarms is not None:
+            self.alarms.remove((strand, name))
 
 
 def _ignore(record: Record) -> None:

@@ -22,7 +22,7 @@ class Harvest:
 
     def __init__(self, strand: Strand, step: Step[Scatter], items: Sequence[Any]) -> None:
         self._strand, self._scatter, self._items = strand, step.placement, items
-        self._codec, self._journal = strand.run.codec, strand.run.journal
+        self._codec = strand.run.codec
         self.wanted = bool(self._scatter.into)
         self._values: list[Any] = [None] * len(items) if self.wanted else []
         self._failures: dict[int, dict[str, Any]] = {}
@@ -47,7 +47,7 @@ class Harvest:
         run = self._strand.run
         if run.log is not None:
             wire = None
-            if self.wanted and self._journal is not None:
+            if self.wanted and run.journal is not None:
                 wire = self._codec.encode(value)
                 value = value if type(value) in SCALARS else self._codec.decode(wire)
             # The strand has logged its start, so it has a number. This spares a call for each item.
@@ -64,10 +64,10 @@ class Harvest:
 
     async def gather(self) -> tuple[str, list[Change]]:
         """Put the results and the failures into the state. Returns the port, and the changes."""
-        strand, count = self._strand, len(self._items)
+        strand, count, journal = self._strand, len(self._items), self._strand.run.journal
         # A snapshot folds all the results again, beside those in memory. While their records are
         # most of the journal, it would spare a reader too little to be made at once.
-        if not (self.wanted and self._journal and 2 * count > self._journal.length):
+        if not (self.wanted and journal and 2 * count > journal.length):
             strand.run.next_snapshot -= count
         written = [each for each in (self._scatter.into, self._scatter.errors) if each is not None]
         state = strand.working(Reach() if all(written) else None)

@@ -84,6 +84,7 @@ async def answered(
             run.arm(strand, "wait", deadline, strand.wake)
         raise Parked
     run.waiting.pop(id, None)
+    run.asked.pop(id, None)
     run.disarm(strand, "wait")
     if id not in run.answers and not strand.stopped and (stored := journal.pending()) is not None:
         await stored  # an answer that was stored before the timeout arrives with this commit
@@ -124,9 +125,8 @@ def _open(
     expires = min((limit for limit in limits if limit is not None), default=None)
     strand.note_for_attempt("wait", [id, deadline])
     assert run.journal is not None
-    run.journal.open_wait(
-        StoredWait(id, run.id, step.id, step.plan.name, *question, expires, shielded)
-    )
+    run.asked[id] = StoredWait(id, run.id, step.id, step.plan.name, *question, expires, shielded)
+    run.journal.open_wait(run.asked[id])
 
 
 def key_of(value: object) -> str | None:

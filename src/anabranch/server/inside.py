@@ -6,12 +6,9 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
 from anabranch.authoring.flow import Flow
-from anabranch.engine.answers import _choose as choose_wait
 from anabranch.engine.durable import Durable
 from anabranch.engine.engine import Engine
 from anabranch.runtime.host import must_bind
-
-__all__ = ["Inside", "choose_wait"]
 
 T = TypeVar("T")
 

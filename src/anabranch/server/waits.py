@@ -6,13 +6,12 @@ import msgspec
 from msgspec import Meta
 from starlette.responses import Response
 
-from anabranch.contracts.store import StoredRun, StoredWait
+from anabranch.contracts.store import StoredRun
 from anabranch.engine import answers
 from anabranch.model.errors import Conflict, Misfit, Unknown, ValueRefused, suggest
 from anabranch.model.lifecycle import ENDS
 from anabranch.runtime import links
 from anabranch.server import bodies, views
-from anabranch.server.inside import choose_wait
 from anabranch.server.operations import Count, Operations, Patience, Text
 from anabranch.server.runs import GOING, going
 from anabranch.server.schemas import schema_of
@@ -68,10 +67,6 @@ async def give(site: Site, run: StoredRun, wait: str, hints: list[Any], value: A
     await site.engine.signal(run.id, wait, value, block=False)
 
 
-def _open(site: Site, run: StoredRun, wanted: str) -> StoredWait | None:
-    return choose_wait(site.archive.store.waits(run=run.id), wanted, run)
-
-
 @operations.add("GET /api/waits", {200: WaitList})
 async def list_waits(
     call: Call,
@@ -121,7 +116,7 @@ async def answer_wait(call: Call, id: str, name: str, *, wait: Patience = 0) -> 
     # Settled before the body is read, so that it is vetted for the very wait that gets it.
     if (run := site.archive.find(id)).status in ENDS:
         raise Conflict(f"Run {id} has ended ({run.status}), so the answer is too late.")
-    if found := _open(site, run, name):
+    if found := answers.open_wait(site.archive, id, name):
         name, hints = found.id, hints_of(site, run, found.name, found.flow)
     elif not (hints := hints_of(site, run, name)):
         declared = answers.declared_waits(site.archive.needed_flow(run))
@@ -145,7 +140,7 @@ async def make_link(call: Call, id: str, name: str) -> LinkMade:
     """Make a signed link that answers an open wait. With `answer` it can give only that."""
     site = call.site
     run, wanted = site.archive.find(id), await bodies.read_options(call, LinkWanted)
-    if (found := _open(site, run, name)) is None:
+    if (found := answers.open_wait(site.archive, id, name)) is None:
         raise Unknown(f"Run {id} has no open wait {name!r}.")
     link = links.Link(id, run.created, found.flow, found.name, [found.id])
     if "expires" in wanted:

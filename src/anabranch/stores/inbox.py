@@ -16,6 +16,14 @@ _NOTIFY = (
     "UPDATE runs SET mail = 1, wake = CASE status WHEN 'parked' THEN 0 ELSE wake END"
     " WHERE number = ?"
 )
+# A new attempt opens a wait again, with the answer that an earlier one had no time to use.
+_OPEN = (
+    "INSERT INTO waits VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, NULL, 'open')"
+    " ON CONFLICT (run, id) DO UPDATE SET key = ?5, ask = ?6, expires = ?7, state = 'open'"
+    " WHERE waits.state = 'closed'"
+)
+_ANSWER = "UPDATE waits SET state = 'answered', answer = ? WHERE run = ? AND id = ?"
+IDLE = "status = 'parked' AND owner IS NULL AND mail = 0 AND cancelled = 0"
 _RELEASE = "UPDATE runs SET owner = NULL, wake = coalesce(?, wake) WHERE number = ? AND owner = ?"
 
 
@@ -33,13 +41,26 @@ def answer(db: Connection, given: Answer) -> bool:
         f" WHERE runs.id = ? AND waits.id = ? AND {ANSWERABLE}"
     )
     if row := db.execute(query, (given.run, given.wait, given.time)).fetchone():
-        db.execute(
-            "UPDATE waits SET state = 'answered', answer = ? WHERE run = ? AND id = ?",
-            (given.value, *row, given.wait),
-        )
+        db.execute(_ANSWER, (given.value, *row, given.wait))
         write_blobs(db, row[0], given.blobs)
         db.execute(_NOTIFY, row)
     return row is not None
+
+
+def answer_idle(db: Connection, number: int, given: Answer) -> bool:
+    """Whoever gives the answer has the run in memory, so nobody is told."""
+    query = f"SELECT 1 FROM runs WHERE number = run AND {IDLE} AND {ANSWERABLE}"
+    values = (given.value, number, given.wait, given.time)
+    return bool(db.execute(f"{_ANSWER} AND EXISTS ({query})", values).rowcount)
+
+
+def open_wait(db: Connection, number: int, id: str, name: str, *rest: Any) -> None:
+    db.execute(_OPEN, (number, id, name, *rest))
+    early = (number, f"early {name}")
+    if row := db.execute("SELECT answer FROM waits WHERE run = ? AND id = ?", early).fetchone():
+        db.execute(_ANSWER, (*row, number, id))
+        db.execute("UPDATE runs SET mail = 1 WHERE number = ?", (number,))
+        db.execute("DELETE FROM waits WHERE run = ? AND id = ?", early)
 
 
 def answer_early(db: Connection, given: Answer) -> bool:

@@ -22,7 +22,7 @@ from anabranch.model.errors import StoreError
 from anabranch.model.lifecycle import ENDS, Status
 from anabranch.state.blob import Blob
 from anabranch.state.wire import Wire
-from anabranch.stores import entries
+from anabranch.stores import entries, inbox
 from anabranch.stores.blobs import write_blobs
 from anabranch.stores.runs import ADD_FLOW, APPEND, STATUS, Enqueuing, compact
 from anabranch.stores.schema import SPAN
@@ -34,19 +34,6 @@ if TYPE_CHECKING:
 _PARK = (
     "UPDATE runs SET status = 'parked', wake = ?2, updated = ?3, owner = ?4"
     " WHERE number = ?1 AND mail = 0"
-)
-# A new attempt opens a wait again, with the answer that an earlier one had no time to use.
-_OPEN = (
-    "INSERT INTO waits VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, NULL, 'open')"
-    " ON CONFLICT (run, id) DO UPDATE SET key = ?5, ask = ?6, expires = ?7, state = 'open'"
-    " WHERE waits.state = 'closed'"
-)
-_EARLY = "(SELECT answer FROM waits WHERE run = ?1 AND id = 'early ' || ?3 AND state = 'early')"
-_TAKE_EARLY = (
-    f"UPDATE waits SET state = 'answered', answer = {_EARLY}"
-    f" WHERE run = ?1 AND id = ?2 AND EXISTS {_EARLY}",
-    f"UPDATE runs SET mail = 1 WHERE number = ?1 AND EXISTS {_EARLY}",
-    "DELETE FROM waits WHERE run = ?1 AND id = 'early ' || ?3",
 )
 _RENAME = (
     "UPDATE waits SET flow = ?4, name = ?5 WHERE run = ?1 AND flow = ?2 AND name = ?3",
@@ -70,6 +57,8 @@ class SqlJournal:
 
     number = 0
     flow = digest = ""
+    found: object = None
+    _parked: float | None = None
     whole: bytes | None = None
     recent: list[Record] | None = None
     owned = True
@@ -106,6 +95,11 @@ class SqlJournal:
     def read_ahead(self) -> list[Record] | None:
         data, self.whole = self.whole, None
         return None if data is None else [*self._store.unpack(data), FENCE]
+
+    @property
+    def left(self) -> object:
+        """With the time, since a server that has lost commits may get as many others."""
+        return self.number * SPAN + self.length, self._parked
 
     def attach(self, recipient: Recipient) -> None:
         self._recipient = recipient
@@ -195,7 +189,8 @@ class SqlJournal:
             self._execute(STATUS, status, attempt, outcome, packed, self._store.now(), owner, wake)
 
     def park(self, wake: float | None, *, release: bool) -> None:
-        self._execute(_PARK, wake, self._store.now(), None if release else self._store.owner.id)
+        self._parked = self._store.now()
+        self._execute(_PARK, wake, self._parked, None if release else self._store.owner.id)
 
     def set_wake(self, wake: float) -> None:
         self._execute("UPDATE runs SET wake = ?2 WHERE number = ?1", wake)
@@ -217,9 +212,7 @@ class SqlJournal:
     def open_wait(self, wait: StoredWait) -> None:
         ask = self._pack(wait.ask)
         row = (wait.id, wait.name, wait.flow, wait.key, ask, wait.expires, wait.shielded)
-        self._execute(_OPEN, *row)
-        for statement in _TAKE_EARLY:
-            self._execute(statement, wait.id, wait.name)
+        self._execute(lambda db: inbox.open_wait(db, self.number, *row))
 
     def close_wait(self, id: str, *, used: bool) -> None:
         change = "'used', answer = NULL WHERE" if used else "'closed' WHERE state = 'open' AND"
@@ -327,3 +320,33 @@ class SqlJournal:
             advice = "Have a stream that never ends hand off to a new run now and then."
             return StoreError(f"Run {self.id} has logged {SPAN:,} records, the most. {advice}")
         return StoreError(f"Another process has taken over run {self.id}, and carries it on.")
+
+
+class AnsweringJournal(SqlJournal):
+    """Its first commit stores an answer too, so that this and its use are one transaction.
+
+    That commit sets the run going, which names its owner and fills the journal's next place.
+    """
+
+    was_parked = True
+
+    def __init__(self, store: "SqlStore", answer: inbox.Answer) -> None:
+        super().__init__(store, answer.run)
+        self._answer: inbox.Answer | None = answer
+        self.alone = self._queued = self._unsent = True
+        self.deliver(False, {answer.wait: store.unpack(answer.value)})
+
+    def write(self, db: Connection) -> None:
+        if self._answer is not None and self.owned:
+            if not inbox.answer_idle(db, self.number, self._answer):
+                raise Taken
+            self._store.owner.enrol(db)
+        super().write(db)
+
+    def finish(self, error: Exception | None) -> None:
+        super().finish(error)
+        self._answer, self.alone = None, False
+
+    def _explain(self, error: Exception) -> Exception:
+        is_refused = self._answer is not None and not isinstance(error, InDoubt)
+        return Taken() if is_refused else super()._explain(error)

@@ -42,6 +42,7 @@ class Candidate(NamedTuple):
     cancelled: int
     priority: int
     lane: str | None
+    updated: float
 
 
 _SELECT = f"SELECT {', '.join(Candidate._fields)} FROM runs"
@@ -195,6 +196,7 @@ def claim(store: "SqlStore", db: Connection, runs: list[Candidate]) -> list[SqlJ
         journals.append(journal := SqlJournal(store, run.id))
         journal.number, journal.was_parked = run.number, run.status in ("parked", "pending")
         journal.flow, journal.digest, journal.whole = run.flow, run.digest, whole.get(run.number)
+        journal.found = places[run.number], run.updated
         journal.orphaned = run.status == "running" and run.owner not in (None, store.owner.id)
         journal.stored = places[run.number] % SPAN + 1
     return journals

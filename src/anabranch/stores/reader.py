@@ -75,13 +75,21 @@ class SqlReader:
             with closing(connect(self.path)) as db:
                 yield db
         except ERRORS as error:
-            kind = Away if isinstance(error, Lost) else StoreError
-            raise kind(f"Cannot read the store {self.path}: {error}.") from None
+            raise self._unreadable(error) from None
 
     def _read(self, query: str, *values: Any) -> list[Any]:
+        with self._lock:
+            if (db := self._reader) is not None:  # `_reading` would cost as much as a quick query
+                try:
+                    return list(db.execute(query, values).fetchall())
+                except ERRORS as error:
+                    raise self._unreadable(error) from None
         with self._reading() as db:
-            rows: list[Any] = db.execute(query, values).fetchall()
-            return rows
+            return list(db.execute(query, values).fetchall())
+
+    def _unreadable(self, error: Exception) -> StoreError:
+        kind = Away if isinstance(error, Lost) else StoreError
+        return kind(f"Cannot read the store {self.path}: {error}.")
 
     def _runs(self, condition: str, *values: Any) -> list[StoredRun]:
         runs = map(StoredRun._make, self._read(f"{_RUN} WHERE {condition}", *values))
@@ -168,7 +176,7 @@ class SqlReader:
             *(value for values in given.values() for value in values),
             _ALL if limit < 0 else limit,
         )
-        return [StoredWait._make(row)._replace(ask=self.unpack(row[5])) for row in rows]
+        return [StoredWait._make((*row[:5], self.unpack(row[5]), *row[6:])) for row in rows]
 
     def count_waits(self) -> dict[str, int]:
         rows = self._read(

@@ -24,12 +24,12 @@ from anabranch.model.queue import Queue
 from anabranch.runtime.threads import Threads
 from anabranch.state.wire import Packer, Wire
 from anabranch.stores import entries, inbox, runs, transfer
-from anabranch.stores.journal import SqlJournal
+from anabranch.stores.journal import AnsweringJournal, SqlJournal
 from anabranch.stores.location import Location, connect
 from anabranch.stores.owner import Owner, is_alive
 from anabranch.stores.prune import Pruning
 from anabranch.stores.queue import IN_TURN, Candidate, Choice, Slots, candidates, claim
-from anabranch.stores.reader import SqlReader
+from anabranch.stores.reader import END, SqlReader
 from anabranch.stores.schema import DUE, SPAN
 from anabranch.stores.sql import ERRORS, Connection, marks
 from anabranch.stores.writer import Write, Writer
@@ -247,6 +247,22 @@ class SqlStore(SqlReader, ABC):
         self, run: str, wait: str, value: Wire, claiming: Claiming | None = None
     ) -> Posted:
         return await self._post_answer(inbox.answer, run, wait, value, claiming)
+
+    def claim_by_answer(self, run: StoredRun, wait: str, value: Wire) -> SqlJournal | None:
+        packed = self.packer.pack(value)
+        if self.packer.take():  # the run is to read a blob from the store, so that comes first
+            return None
+        query = (
+            f"SELECT number, {END}, digest, updated FROM runs WHERE id = ? AND {inbox.IDLE}"
+            " AND NOT EXISTS (SELECT 1 FROM waits WHERE run = number AND state = 'answered')"
+        )
+        for number, place, digest, updated in self._read(query, run.id):
+            journal = AnsweringJournal(self, inbox.Answer(run.id, wait, packed, [], self.now()))
+            journal.number, journal.stored = number, place % SPAN
+            journal.flow, journal.digest, journal.found = run.flow, digest, (place, updated)
+            if self.journals.setdefault(number, journal) is journal:
+                return journal
+        return None
 
     async def answer_early(self, run: str, name: str, value: Wire) -> bool:
         return bool(await self._post_answer(inbox.answer_early, run, name, value, None))

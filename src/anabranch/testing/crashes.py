@@ -88,6 +88,12 @@ class TrappedStore(SqliteStore):
     def create(self, id: str, flow: StoredFlow) -> Any:
         return _TrappedJournal(self, super().create(id, flow))
 
+    def claim_by_answer(self, *arguments: Any) -> Any:
+        if (journal := super().claim_by_answer(*arguments)) is None:
+            return None
+        self.down.pop(journal.id, None)
+        return _TrappedJournal(self, journal)
+
     async def _claim(self, *arguments: Any) -> Any:
         journals = await super()._claim(*arguments)
         for journal in journals:
