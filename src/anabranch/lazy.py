@@ -6,6 +6,7 @@
         met = later("anabranch.runtime.meeting", "met")
 
 Such a name may be called, asked for an attribute or given to `isinstance`, and nothing else.
+It is for the ways in. What a step, a failure or the closing of an engine needs comes the usual way.
 """
 
 import sys

@@ -2,9 +2,8 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, TypeVar
-
-from anabranch.runtime.context import Context
 
 S = TypeVar("S")
 S_contra = TypeVar("S_contra", contravariant=True)
@@ -13,6 +12,8 @@ S_contra = TypeVar("S_contra", contravariant=True)
 # fits only a flow whose state suits both itself and its bodies.
 if TYPE_CHECKING:
     import typing_extensions
+
+    from anabranch.runtime.context import Context
 
     T = typing_extensions.TypeVar("T", default=Any)
 else:
@@ -78,7 +79,7 @@ class Given(Step[S_contra]):
         return self._with(parameters={**self.parameters, **parameters})
 
 
-Predicate: TypeAlias = Callable[[S], object] | Callable[[S, Context[Any]], object]
+Predicate: TypeAlias = Callable[[S], object] | Callable[[S, "Context[Any]"], object]
 
 Body: TypeAlias = Step[S] | Predicate[S] | Sequence["Body[S]"]
 """A step, or a list of steps. A bare function is a node."""
@@ -87,3 +88,9 @@ Plain = Literal["done", "failed"]
 """The ports that a step has unless it declares others."""
 K = TypeVar("K")
 Routes: TypeAlias = Mapping[K, Body[S]]
+
+
+def name_of(function: Any) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")

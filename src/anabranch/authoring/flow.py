@@ -10,27 +10,32 @@ from typing import TYPE_CHECKING, Any, Generic
 import msgspec
 
 from anabranch.authoring.base import Body, Routes, S, Step, T
-from anabranch.authoring.building import Building, adopt
-from anabranch.authoring.declared import check_state
-from anabranch.authoring.steps import Embed
 from anabranch.lazy import later
 from anabranch.model.errors import Fault, FlowError
 from anabranch.model.graph import FlowModel, Try
-from anabranch.runtime.code import Definition, Migration
-from anabranch.runtime.compile import compile_plan
-from anabranch.runtime.step import Plan
-from anabranch.state.codec import Codec
 
 if TYPE_CHECKING:
     import hashlib
 
+    from anabranch.authoring.building import Building, adopt
+    from anabranch.authoring.declared import check_state
+    from anabranch.authoring.steps import Embed
     from anabranch.contracts.store import StoredFlow
     from anabranch.model.queue import Queue
     from anabranch.model.schedule import Schedule
     from anabranch.model.webhook import Webhook
+    from anabranch.runtime.code import Definition, Migration
+    from anabranch.runtime.compile import compile_plan
+    from anabranch.runtime.step import Plan
+    from anabranch.state.codec import Codec
 else:
     hashlib = later("hashlib")
     StoredFlow = later("anabranch.contracts.store", "StoredFlow")
+    Building = later("anabranch.authoring.building", "Building")
+    adopt = later("anabranch.authoring.building", "adopt")
+    check_state = later("anabranch.authoring.declared", "check_state")
+    Embed = later("anabranch.authoring.steps", "Embed")
+    compile_plan = later("anabranch.runtime.compile", "compile_plan")
 
 
 class Flow(Step[Any], Generic[S]):

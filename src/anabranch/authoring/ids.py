@@ -5,9 +5,8 @@ from typing import Any
 
 from anabranch.authoring import steps as s
 from anabranch.authoring import wiring
-from anabranch.authoring.base import Step
+from anabranch.authoring.base import Step, name_of
 from anabranch.authoring.nodes import Node
-from anabranch.authoring.signatures import name_of
 
 MAX_NESTING = 100
 """Bodies inside each other in one flow. Ids grow with the depth, and so does Python's stack."""

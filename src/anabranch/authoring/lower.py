@@ -8,13 +8,12 @@ from typing import Any, NamedTuple, cast
 from anabranch.authoring import steps as s
 from anabranch.authoring import wiring
 from anabranch.authoring.arguments import mend
-from anabranch.authoring.base import Step
+from anabranch.authoring.base import Step, name_of
 from anabranch.authoring.catalog import Catalog
 from anabranch.authoring.ids import MAX_NESTING, TooDeep, candidates, flatten, id_of, text_of
 from anabranch.authoring.items import flow_of, is_guarded, item_steps, item_type
 from anabranch.authoring.nodes import Node
 from anabranch.authoring.parameters import written
-from anabranch.authoring.signatures import name_of
 from anabranch.authoring.sources import sources_of
 from anabranch.expressions.texts import has_expression
 from anabranch.model import graph as g

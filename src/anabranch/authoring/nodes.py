@@ -16,8 +16,7 @@ from typing import (
     overload,
 )
 
-from anabranch.authoring.base import Given, Plain, Routes, S, S_contra, Step, T
-from anabranch.authoring.signatures import name_of
+from anabranch.authoring.base import Given, Plain, Routes, S, S_contra, Step, T, name_of
 from anabranch.model.pace import Rate
 from anabranch.model.retry import Duration, Retry
 

@@ -18,12 +18,6 @@ class BadSignature(TypeError):
     """The engine could not call it, or could not tell its ports."""
 
 
-def name_of(function: Any) -> str:
-    while isinstance(function, partial):
-        function = function.func
-    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
-
-
 def _layers(function: Any) -> list[Any]:
     """The functions that a call passes through, outermost first, without what only passes it on."""
     layers: list[Any] = []

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
 
+from anabranch.authoring.base import name_of
 from anabranch.authoring.nodes import FromParameters
-from anabranch.authoring.signatures import name_of
 
 A = ParamSpec("A")
 R = TypeVar("R", covariant=True)

@@ -5,7 +5,6 @@ import os
 import sys
 import traceback
 from contextlib import suppress
-from importlib.machinery import PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
 from itertools import takewhile
 from pathlib import Path
@@ -17,8 +16,9 @@ from anabranch.model.errors import FlowError, UsageError
 
 _NOT_THEIRS = (os.path.dirname(anabranch.__file__) + os.sep, "<frozen ", importlib.__file__)
 _USED_LATER = (
-    "csv", "fractions", "glob", "graphlib", "hashlib", "hmac", "html", "pickle", "queue", "random",
-    "secrets", "shlex", "sqlite3", "tempfile", "tomllib", "zlib", "zoneinfo",
+    "asyncio", "csv", "fractions", "glob", "graphlib", "hashlib", "hmac", "html", "mimetypes",
+    "pickle", "queue", "random", "secrets", "shlex", "sqlite3", "tempfile", "tomllib", "zlib",
+    "zoneinfo",
 )  # fmt: skip
 """Standard modules that we import on first use. A user's csv.py must not be taken for one."""
 
@@ -58,8 +58,8 @@ def load(source: str, base: Path) -> ModuleType:
 
 def _search(folder: Path) -> None:
     if str(folder) not in sys.path:
-        for name in _USED_LATER:
-            if PathFinder.find_spec(name, [str(folder)]):
+        if any(each.stem in sys.stdlib_module_names for each in folder.glob("*")):
+            for name in _USED_LATER:  # all, since each imports others
                 with suppress(ImportError):
                     importlib.import_module(name)
         sys.path.insert(0, str(folder))

@@ -15,7 +15,6 @@ from anabranch.contracts.observer import Observer
 from anabranch.engine.bridge import Bridge
 from anabranch.engine.handle import Events, Handle
 from anabranch.engine.opening import Opening
-from anabranch.engine.run import Run, checked
 from anabranch.engine.sync import Blocking
 from anabranch.executors import bind
 from anabranch.lazy import later
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from anabranch.engine import answers, entries, history, inbox, upkeep
     from anabranch.engine.archive import Reader
     from anabranch.engine.following import DurableRun
+    from anabranch.engine.run import Run, checked
     from anabranch.engine.runner import Request, Started, run_id
     from anabranch.engine.volatile import Volatile
     from anabranch.runtime.events import Event
@@ -42,6 +42,7 @@ else:
     Reader = later("anabranch.engine.archive", "Reader")
     DurableRun = later("anabranch.engine.following", "DurableRun")
     location = later("anabranch.stores.location")
+    checked = later("anabranch.engine.run", "checked")
     Request = later("anabranch.engine.runner", "Request")
     run_id = later("anabranch.engine.runner", "run_id")
     Volatile = later("anabranch.engine.volatile", "Volatile")

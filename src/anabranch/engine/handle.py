@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from anabranch.engine.bridge import Bridge
-from anabranch.engine.run import Run, S, checked
+from anabranch.lazy import later
 
 if TYPE_CHECKING:
+    from anabranch.engine.run import Run, checked
     from anabranch.engine.runner import Started
     from anabranch.runtime.events import Event
+else:
+    checked = later("anabranch.engine.run", "checked")
+
+S = TypeVar("S", covariant=True)
 
 
 class Handle(Generic[S]):

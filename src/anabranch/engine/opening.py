@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from anabranch.authoring.flow import Flow
 from anabranch.contracts.clock import Clock
 from anabranch.engine.bridge import Bridge
+from anabranch.extras import needing
 from anabranch.lazy import later
 from anabranch.model.errors import StoreError, UsageError
-from anabranch.state import secret
 
 if TYPE_CHECKING:
     from anabranch.contracts.executor import Executor
@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from anabranch.contracts.store import Store
     from anabranch.engine.durable import Durable
     from anabranch.engine.volatile import Volatile
-    from anabranch.extras import needing
     from anabranch.runtime.host import Host
+    from anabranch.state import secret
     from anabranch.stores import location
     from anabranch.stores.store import SqlStore
 else:
     Durable = later("anabranch.engine.durable", "Durable")
-    needing = later("anabranch.extras", "needing")
     location = later("anabranch.stores.location")
+    secret = later("anabranch.state.secret")
     Volatile = later("anabranch.engine.volatile", "Volatile")
     Host = later("anabranch.runtime.host", "Host")
 
@@ -101,14 +101,14 @@ class Opening:
     async def _close(self) -> None:
         await self._runs.close()
         await self._host.close(_CLOSE_PATIENCE)
-        if not isinstance(self._runs, Volatile):
-            await self._runs.store.close()
+        if self._path is not None:
+            await self.store.close()
         self._host.threads.close()
 
     def _durable(self, to: str) -> Durable:
-        if isinstance(self._runs, Volatile):
+        if self._path is None:
             raise UsageError(f"An engine with no journal cannot {to}. Give it a store.")
-        return self._runs
+        return cast("Durable", self._runs)
 
     @property
     def store(self) -> Store:

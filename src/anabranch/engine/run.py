@@ -3,21 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from anabranch.lazy import later
 from anabranch.model.address import Address
 from anabranch.model.errors import AnabranchError
 from anabranch.model.lifecycle import Change, History, Status
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.ledger import FailedUndo
+from anabranch.runtime.once import in_doubt
 from anabranch.runtime.strand import Strand
+from anabranch.runtime.undo import failed_undos
 
 if TYPE_CHECKING:
     from anabranch.contracts.store import StoredWait
-    from anabranch.runtime.once import in_doubt
-    from anabranch.runtime.undo import failed_undos
-else:
-    in_doubt = later("anabranch.runtime.once", "in_doubt")
-    failed_undos = later("anabranch.runtime.undo", "failed_undos")
 
 S = TypeVar("S", covariant=True)
 

@@ -11,18 +11,15 @@ from typing import TYPE_CHECKING, Any
 from anabranch.authoring.flow import Flow
 from anabranch.engine.run import LooseEnds, Run
 from anabranch.engine.runner import CANCEL_PATIENCE, Request, run_of
-from anabranch.lazy import later
 from anabranch.model.errors import UsageError
 from anabranch.model.lifecycle import ENDS
+from anabranch.runtime.events import Event, Narrator
 from anabranch.runtime.execution import Execution
 from anabranch.runtime.host import Host
 from anabranch.state.wire import Wire
 
 if TYPE_CHECKING:
     from anabranch.contracts.store import Record
-    from anabranch.runtime.events import Event, Narrator
-else:
-    Narrator = later("anabranch.runtime.events", "Narrator")
 
 KEPT_EVENTS = 10_000
 """How far a reader of events may fall behind before it misses some."""

@@ -8,17 +8,12 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import uuid4
 
 from anabranch.contracts.executor import Job, Pool, Worker, WorkerLost
-from anabranch.lazy import later
+from anabranch.extras import library
 from anabranch.model.errors import UsageError
-
-if TYPE_CHECKING:
-    from anabranch.extras import library
-else:
-    library = later("anabranch.extras", "library")
 
 _POLL = 0.2
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NotRequired, TypedDict, Unpack, get_args, get_origin, overload
 
-from anabranch.authoring.base import Step
+from anabranch.authoring.base import Step, name_of
 from anabranch.authoring.flow import Flow
 from anabranch.authoring.nodes import node
-from anabranch.authoring.signatures import name_of
 from anabranch.authoring.steps import Try
 from anabranch.llm.agent_state import Call, Chat, answer, written
 from anabranch.llm.contracts import NAME, ToolSpec

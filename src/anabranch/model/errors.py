@@ -1,5 +1,6 @@
-"""The errors that Anabranch raises, and the helper that suggests a name."""
+"""The errors that Anabranch raises, and helpers for their messages."""
 
+import re
 from bisect import bisect
 from collections.abc import Iterable
 from functools import cached_property
@@ -158,3 +159,9 @@ def suggest(name: object, valid: Iterable[object]) -> str:
         return "There are none."
     shown = ", ".join(map(repr, islice(names.values(), 12)))
     return f"Choose from {shown}{', ...' if len(names) > 12 else '.'}"
+
+
+def for_log(text: str) -> str:
+    """So that it can neither pass for another record nor steer a terminal."""
+    control = "[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+    return re.sub(control, lambda match: ascii(match[0])[1:-1], text).replace("\n", "\n  ")

@@ -1,15 +1,9 @@
 """How often to try, and how long to pause in between."""
 
+import random
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Literal, TypeGuard, overload
-
-from anabranch.lazy import later
-
-if TYPE_CHECKING:
-    import random
-else:
-    random = later("random")
+from typing import Literal, TypeGuard, overload
 
 Duration = float | timedelta
 Backoff = Literal["constant", "linear", "exponential", "decorrelated"]

@@ -1,21 +1,16 @@
 """The faults that a flow's data shows, whatever its state's type and its code are."""
 
+import graphlib
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
-from anabranch.lazy import later
 from anabranch.model import graph as g
 from anabranch.model.errors import Fault, Shortlist, nearest, suggest
 from anabranch.model.pace import Adaptive, Batch, Rate
 from anabranch.model.retry import Backoff, Retry
 from anabranch.model.topology import Exits, Topology, reachable, targets
-
-if TYPE_CHECKING:
-    import graphlib
-else:
-    graphlib = later("graphlib")
 
 
 def validate(flow: g.FlowModel) -> Iterator[Fault]:

@@ -1,7 +1,6 @@
 """The built-in nodes that set values, choose a port, log and fail."""
 
 import logging
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
@@ -9,6 +8,7 @@ from typing import Annotated, Any, Literal
 from anabranch.authoring.nodes import node
 from anabranch.expressions.template import Template
 from anabranch.expressions.values import to_text
+from anabranch.model.errors import for_log
 from anabranch.runtime.context import Context
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.parameters import Expression, StatePath, holds
@@ -17,7 +17,6 @@ from anabranch.state.secret import mask
 DEFAULT = "default"
 
 _log = logging.getLogger("anabranch.log")
-_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def condition_faults(name: str, condition: Any) -> Iterator[str]:
@@ -78,11 +77,6 @@ async def switch(
     """Leave by the port of the first case that holds, or by `default`."""
     ports = (port for port, case in cases.source.items() if holds(cases.within(case)()))
     return next(ports, DEFAULT)
-
-
-def for_log(text: str) -> str:
-    """So that it can neither pass for another record nor steer a terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text).replace("\n", "\n  ")
 
 
 @node

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from inspect import isawaitable
 from time import monotonic
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from anabranch.contracts import store
 from anabranch.contracts.clock import Timer
-from anabranch.lazy import later
 from anabranch.model.errors import Refusal
 from anabranch.model.retry import Retry
 from anabranch.runtime.code import Code
@@ -19,11 +19,6 @@ from anabranch.runtime.crew import Bell
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.strand import Strand
 from anabranch.state.codec import SCALARS
-
-if TYPE_CHECKING:
-    from anabranch.contracts import store
-else:
-    store = later("anabranch.contracts.store")
 
 T = TypeVar("T")
 

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from msgspec import Struct
 
-from anabranch.lazy import later
 from anabranch.model.address import Address, Frame
 from anabranch.model.errors import Refusal
 from anabranch.model.graph import FAILED, Loop
 from anabranch.model.retry import Duration
 from anabranch.runtime import keys, records
+from anabranch.runtime.draft import Draft, Entries
 from anabranch.runtime.failure import Failure
 from anabranch.runtime.strand import Strand
 from anabranch.state.changes import ABSENT
@@ -23,13 +23,10 @@ if TYPE_CHECKING:
     from anabranch.runtime.host import Factory, T
 
     Deps = TypeVar("Deps", default=Any, covariant=True)
-    from anabranch.runtime.draft import Draft, Entries
 else:
     from typing import TypeVar
 
     Deps = TypeVar("Deps", covariant=True)
-    Draft = later("anabranch.runtime.draft", "Draft")
-    Entries = later("anabranch.runtime.draft", "Entries")
 
 
 class Pass(Struct, frozen=True):

@@ -5,17 +5,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from anabranch.lazy import later
 from anabranch.model.address import Address, Frame
 from anabranch.runtime import records
 from anabranch.runtime.failure import Failure
+from anabranch.state.rules import dotted
 from anabranch.state.wire import Wire
 
 if TYPE_CHECKING:
     from anabranch.contracts.store import Record
-    from anabranch.state.rules import dotted
-else:
-    dotted = later("anabranch.state.rules", "dotted")
 
 Kind = Literal[
     "status",

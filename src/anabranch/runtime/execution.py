@@ -10,13 +10,14 @@ from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from anabranch.lazy import later
 from anabranch.model.errors import FailedEnd, StoreError
 from anabranch.model.graph import Terminal
 from anabranch.model.lifecycle import ENDS, MOVES, History, Status
-from anabranch.runtime import outlining, records
+from anabranch.runtime import outlining, records, snapshot
 from anabranch.runtime.activity import Stay, keep_trace
+from anabranch.runtime.alarms import Alarms
 from anabranch.runtime.calls import SLICE
+from anabranch.runtime.compaction import Compactor
 from anabranch.runtime.compile import observed_twin
 from anabranch.runtime.crew import Bell
 from anabranch.runtime.embedded import run_flow
@@ -25,6 +26,7 @@ from anabranch.runtime.host import Host
 from anabranch.runtime.outlining import Outliner
 from anabranch.runtime.step import Plan
 from anabranch.runtime.strand import Strand
+from anabranch.runtime.suspects import Suspects
 from anabranch.runtime.walk import limit
 from anabranch.state import outside, secret
 from anabranch.state.codec import Codec
@@ -32,15 +34,6 @@ from anabranch.state.wire import Wire
 
 if TYPE_CHECKING:
     from anabranch.contracts.store import Journal, Record, StoredWait
-    from anabranch.runtime import snapshot
-    from anabranch.runtime.alarms import Alarms
-    from anabranch.runtime.compaction import Compactor
-    from anabranch.runtime.suspects import Suspects
-else:
-    snapshot = later("anabranch.runtime.snapshot")
-    Alarms = later("anabranch.runtime.alarms", "Alarms")
-    Compactor = later("anabranch.runtime.compaction", "Compactor")
-    Suspects = later("anabranch.runtime.suspects", "Suspects")
 
 _LINGER = 2.0
 """A run whose next timer is this near stays in memory: reading it back would cost more."""

@@ -3,20 +3,14 @@
 They are sent to other systems and kept in stores, so how they are made must never change.
 """
 
+import hashlib
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
-from anabranch.lazy import later
 from anabranch.model.address import PHASES, UNDO, Address, Frame
 from anabranch.model.graph import Try
 from anabranch.model.renaming import Renaming
 from anabranch.runtime.strand import Strand
 from anabranch.state.wire import Wire
-
-if TYPE_CHECKING:
-    import hashlib
-else:
-    hashlib = later("hashlib")
 
 FORMER_IDS = "former ids"
 """The root's fact of the id that each renamed placement had when the run started."""

@@ -2,26 +2,20 @@
 
 from collections.abc import Awaitable, Callable, Sized
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from anabranch.lazy import later
 from anabranch.model.errors import UndeclaredPort, suggest
 from anabranch.model.graph import DONE, Single
 from anabranch.runtime import entries, records
 from anabranch.runtime.activity import trying
 from anabranch.runtime.calls import call, retrying
 from anabranch.runtime.entries import RESULT
+from anabranch.runtime.meeting import met
+from anabranch.runtime.pace import take_turn
 from anabranch.runtime.step import Step
 from anabranch.runtime.strand import Strand
 from anabranch.state.changes import Change
 from anabranch.state.records import shape_of, unknown_field
-
-if TYPE_CHECKING:
-    from anabranch.runtime.meeting import met
-    from anabranch.runtime.pace import take_turn
-else:
-    met = later("anabranch.runtime.meeting", "met")
-    take_turn = later("anabranch.runtime.pace", "take_turn")
 
 
 def run(strand: Strand, step: Step[Single]) -> Awaitable[Step[Any]]:

@@ -2,25 +2,19 @@
 
 from collections.abc import Awaitable, Callable
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from anabranch.lazy import later
 from anabranch.model.address import POST, UNDO, Address
 from anabranch.model.graph import Embedded, Gather, Scatter
 from anabranch.runtime import keys, records
 from anabranch.runtime.failure import Failure, Stopped
 from anabranch.runtime.ledger import Debt, FailedUndo, collect, go_back
+from anabranch.runtime.remote.roles import role_of
 from anabranch.runtime.step import Plan, Step
 from anabranch.runtime.strand import Strand
 from anabranch.runtime.walk import walk
+from anabranch.state.carry import carry
 from anabranch.state.working import State
-
-if TYPE_CHECKING:
-    from anabranch.runtime.remote.roles import role_of
-    from anabranch.state.carry import carry
-else:
-    role_of = later("anabranch.runtime.remote.roles", "role_of")
-    carry = later("anabranch.state.carry", "carry")
 
 WHOLE = {"": ""}
 """The mapping by which an embedded flow gets all of the state, or gives it all back."""

@@ -1,19 +1,13 @@
 """Binary content with a name and a media type."""
 
+import hashlib
 import io
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, BinaryIO
-
-from anabranch.lazy import later
-
-if TYPE_CHECKING:
-    import hashlib
-else:
-    hashlib = later("hashlib")
+from typing import Any, BinaryIO
 
 PART = 1 << 20
 """Content is read, written and stored in parts of this many bytes."""

@@ -1,22 +1,14 @@
 """Finds the values of secrets in text, however they are commonly spelt."""
 
+import json
 import re
 import threading
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from operator import eq
-from typing import TYPE_CHECKING
+from urllib.parse import quote, quote_plus
 
-from anabranch.lazy import later
 from anabranch.model.errors import ValueRefused
-
-if TYPE_CHECKING:
-    import json
-    from urllib.parse import quote, quote_plus
-else:
-    json = later("json")
-    quote = later("urllib.parse", "quote")
-    quote_plus = later("urllib.parse", "quote_plus")
 
 MASK = "***"
 MASKED_FROM = 4

@@ -5,16 +5,11 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from anabranch.lazy import later
 from anabranch.model.errors import ValueRefused
 from anabranch.state.records import fields_in, is_model
-
-if TYPE_CHECKING:
-    from pathlib import Path
-else:
-    Path = later("pathlib", "Path")
 
 
 class Forbidden(ValueRefused):

@@ -1,24 +1,19 @@
 """How the standard library's types are taken apart and put together again."""
 
 import datetime as dt
+import zoneinfo
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import cache, lru_cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from msgspec import UNSET, UnsetType
 
-from anabranch.lazy import later
 from anabranch.model.errors import ValueRefused
 from anabranch.state.secret import Secret
-
-if TYPE_CHECKING:
-    import zoneinfo
-else:
-    zoneinfo = later("zoneinfo")
 
 
 class Form(NamedTuple):

@@ -101,7 +101,7 @@ def _machine() -> str:
     if IN_BROWSER:  # each start of Python has the same id, and only one has the store
         return "browser"
     try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text("ascii").strip()
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text("utf-8").strip()
         return f"{platform.node()} {boot} {os.readlink('/proc/self/ns/pid')}"
     except OSError:
         import uuid

@@ -4,17 +4,12 @@ import json
 import logging
 from datetime import UTC, datetime
 from functools import cache, wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from anabranch.contracts.observer import Activity, Observer
-from anabranch.lazy import later
+from anabranch.model.errors import for_log
 from anabranch.runtime.activity import innermost
 from anabranch.state.secret import mask
-
-if TYPE_CHECKING:
-    from anabranch.nodes.control import for_log
-else:
-    for_log = later("anabranch.nodes.control", "for_log")
 
 FORMAT = "%(asctime)s %(levelname)s %(name)s [%(flow)s %(run_id)s %(address)s] %(message)s"
 """A format for `logging` that shows each record's flow, run and address. It needs a `Logs`."""

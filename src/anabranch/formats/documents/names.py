@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from anabranch import nodes
 from anabranch.authoring import strategies
+from anabranch.authoring.base import name_of
 from anabranch.authoring.flow import Flow
 from anabranch.authoring.nodes import Node
-from anabranch.authoring.signatures import BadSignature, describe, name_of
+from anabranch.authoring.signatures import BadSignature, describe
 from anabranch.authoring.sources import Source
 from anabranch.formats.documents.grammar import BARE
 from anabranch.formats.documents.text import documents_at, is_document, read, stem

@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
+from anabranch.authoring.base import name_of
 from anabranch.authoring.flow import Flow
 from anabranch.authoring.ids import destination
 from anabranch.authoring.lower import END_OF_BODY, RESULT
 from anabranch.authoring.nodes import Node
-from anabranch.authoring.signatures import name_of
 from anabranch.expressions.texts import has_expression
 from anabranch.formats.documents import grammar
 from anabranch.formats.documents.jsonld import to_jsonld
