@@ -228,6 +228,12 @@ async def needs_summing(t: Trial) -> None:
     assert (await t.run(flow, State())).n == t.n
 
 
+@case("The same, and each appends", 100)
+async def needs_appending(t: Trial) -> None:
+    flow = _split(t.n, append.named, _irregular, merge={"n": "sum"})
+    assert len((await t.run(flow, State())).out) == t.n
+
+
 @node
 async def again(state: State) -> Literal["again", "done"]:
     return "again" if state.n < state.goal else "done"
@@ -310,6 +316,28 @@ async def loop_undo(t: Trial) -> None:
     flow = Flow("f", State, [Loop(count.undo(refund), over="rows", item="item"), fail])
     await t.run(flow, State(rows=rows(t.n)), check=False)
     assert undone == list(range(t.n))[::-1]
+
+
+@case("The same, where each pass appends and its undo pops", 50)
+async def loop_undo_appends(t: Trial) -> None:
+    async def take_back(state: State) -> None:
+        state.n -= 1
+        assert state.out.pop()["id"] == state.n + 1
+
+    async def fail(state: State) -> None:
+        raise ValueError("no")
+
+    flow = Flow("f", State, [repeat(append.undo(take_back)), fail])
+    assert await t.run(flow, State(goal=t.n), check=False) == State(goal=t.n)
+
+
+@case("The same, with an undo that leaves the list alone", 50)
+async def loop_undo_beside(t: Trial) -> None:
+    async def fail(state: State) -> None:
+        raise ValueError("no")
+
+    flow = Flow("f", State, [repeat(append.undo(idle)), fail])
+    assert len((await t.run(flow, State(goal=t.n), check=False)).out) == t.n
 
 
 # Large states and scatters
