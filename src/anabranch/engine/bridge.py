@@ -3,11 +3,11 @@
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import Future
 from contextlib import closing, suppress
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from anabranch.engine.errands import Errands
 from anabranch.model.errors import UsageError
 from anabranch.runtime.threads import not_in_browser
 
@@ -25,9 +25,11 @@ class Bridge:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # no call may be sent to a loop that was told to stop
+        self._errands = Errands()
 
     def start_thread(self) -> None:
         not_in_browser("`with Engine()` needs a thread", "Use `async with`, and await its methods.")
+        self._errands = Errands(owns_loop=True)
         self.loop = loop = asyncio.new_event_loop()
         self._stopped = stopped = loop.create_future()
         self._thread = threading.Thread(
@@ -38,6 +40,7 @@ class Bridge:
     def stop(self) -> None:
         with self._lock:
             loop, thread, self.loop, self._thread = self.loop, self._thread, None, None
+            self._errands = Errands()
         if loop is not None and thread is not None:
             loop.call_soon_threadsafe(self._stopped.set_result, None)
             thread.join()
@@ -64,14 +67,13 @@ class Bridge:
         return asyncio.wrap_future(self._send(work))
 
     def block(self, work: Coroutine[Any, Any, T]) -> T:
-        with suppress(RuntimeError):
-            if asyncio.get_running_loop() is self.loop:
-                work.close()
-                raise UsageError(
-                    "A blocking call would stop the engine's own event loop. Await the async "
-                    "method, or open the engine with `with` instead of `async with`."
-                )
-        result: T = self._hand_over(work, _Errand).result()
+        if (running := asyncio._get_running_loop()) is not None and running is self.loop:
+            work.close()
+            raise UsageError(
+                "A blocking call would stop the engine's own event loop. Await the async "
+                "method, or open the engine with `with` instead of `async with`."
+            )
+        result: T = self._hand_over(work, self._errands.send).result()
         return result
 
     async def iterate(self, items: AsyncIterator[T]) -> AsyncIterator[T]:
@@ -89,30 +91,6 @@ class Bridge:
         finally:
             with suppress(UsageError):
                 self._send(_close(items))
-
-
-class _Errand:
-    """A blocking call. The two futures of `run_coroutine_threadsafe` cost more than a short run."""
-
-    def __init__(self, work: Coroutine[Any, Any, Any], loop: asyncio.AbstractEventLoop) -> None:
-        self._work, self._loop = work, loop
-        self._ended: SimpleQueue[asyncio.Task[Any]] = SimpleQueue()
-        loop.call_soon_threadsafe(self._start)
-
-    def _start(self) -> None:
-        self._task = self._loop.create_task(self._work)
-        self._task.add_done_callback(self._ended.put)
-
-    def result(self) -> Any:
-        try:
-            task = self._ended.get()
-        except KeyboardInterrupt:
-            with suppress(RuntimeError):  # just as Ctrl-C cancels an async caller
-                self._loop.call_soon_threadsafe(lambda: self._task.cancel())
-            raise
-        if task.cancelled():
-            raise CancelledError
-        return task.result()
 
 
 def _serve(loop: asyncio.AbstractEventLoop, stopped: "asyncio.Future[None]") -> None:

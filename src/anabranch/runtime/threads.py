@@ -8,7 +8,7 @@ import contextvars
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -20,7 +20,7 @@ Outcome = tuple[Any, BaseException | None]
 
 IN_BROWSER = sys.platform == "emscripten"
 _IDLE = 30
-_MOMENT = 0.0002
+MOMENT = 0.0002
 
 
 def not_in_browser(what: str, instead: str, error: type[Exception] = UsageError) -> None:
@@ -39,11 +39,11 @@ class Threads:
         self._loop = loop
         self._jobs: deque[list[Any]] = deque()
         self._idle: list[SimpleQueue[None]] = []
-        self._posted: deque[tuple[Any, ...]] = deque()
+        self._posted: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._called = self._announced = self._closed = False
         self._out = 0
         """How many jobs have yet to be reported on."""
-        self._listeners: list[SimpleQueue[None]] = []
+        self._listener: SimpleQueue[None] | None = None
 
     def run(
         self, function: Callable[..., Any], *args: Any, alone: bool = False
@@ -54,33 +54,28 @@ class Threads:
         Waking it would cost more than the job.
         """
         future = self._loop.create_future()
-        listens = alone and not (self._out or self._announced or IN_BROWSER)
-        if listens:
-            bell: SimpleQueue[None] = SimpleQueue()
-            self._listeners.append(bell)
+        bell = None
+        if alone and not (self._out or self._announced or IN_BROWSER):
+            bell = self._listener = SimpleQueue()
         self._out += 1
         self._jobs.append([future, contextvars.copy_context(), function, args])
         if not self._called:
             self._call()
-        if listens:
+        if bell is not None:
             self._listen(bell, future)
         return future
 
     def _listen(self, bell: SimpleQueue[None], future: asyncio.Future[Outcome]) -> None:
         try:
-            bell.get(timeout=_MOMENT)
+            bell.get(timeout=MOMENT)
         except Empty:
             pass
         finally:
-            try:
-                self._listeners.pop()
-            except IndexError:  # a thread has announced its news to us, and not to the loop
-                if len(self._posted) == 1 and self._posted[0][-2:][0] is future:
-                    self._announced = False
-                    self._resolve(*self._posted.popleft()[1:])
-                    self._announce()
-                else:
-                    self._loop.call_soon(self._drain)
+            self._listener = None
+            if len(self._posted) == 1 and self._posted[0][1][:1] == (future,):
+                self._drain()
+            elif self._announced:  # perhaps to us, and not to the loop
+                self._loop.call_soon(self._drain)
 
     def attend(self, work: Generator[None, Any, None]) -> Callable[[Any], object]:
         """Gives a function that sends `work` a value. It has one thread for its whole life."""
@@ -109,31 +104,24 @@ class Threads:
                 threading.Thread(target=self._work, name="anabranch", daemon=True).start()
             except RuntimeError as error:  # the system allows no more
                 self._called = False
-                for job in self._queued():
-                    self.post(self._resolve, job[0], (None, error))
-
-    def _queued(self) -> Iterator[list[Any]]:
-        with suppress(IndexError):
-            while True:
-                yield self._jobs.popleft()
+                with suppress(IndexError):
+                    while True:
+                        self.post(self._resolve, self._jobs.popleft()[0], (None, error))
 
     def _work(self) -> None:
         bell: SimpleQueue[None] = SimpleQueue()
         while True:
             self._called = False
             self._announce()  # what a thread that is busy again has left to us
-            for job in self._queued():
-                if self._jobs and not self._called:
-                    self._call()
-                self._do(job)
-                del job
+            while self._jobs:
+                self._do_next()
             self._idle.append(bell)
             self._announce()
             if not self._is_called(bell):
                 return
 
     def _work_here(self) -> None:
-        self._do(self._jobs.popleft())
+        self._do_next()
         self._announce()
 
     def _is_called(self, bell: SimpleQueue[None]) -> bool:
@@ -146,9 +134,15 @@ class Threads:
             bell.get()
         return True
 
-    def _do(self, job: list[Any]) -> None:
+    def _do_next(self) -> None:
+        try:
+            job = self._jobs.popleft()
+        except IndexError:  # another thread was quicker
+            return
         future, context, function = job[:3]
-        if not self._called:
+        if self._jobs and not self._called and not IN_BROWSER:
+            self._call()
+        if self._posted and not self._called:  # or else the thread that was called will
             self._announce()
         outcome: Outcome
         try:
@@ -156,27 +150,26 @@ class Threads:
             outcome = (context.run(function, *job.pop()), None)
         except BaseException as error:
             outcome = (None, error)
-        self._posted.append((self._resolve, future, outcome))
+        self._posted.append((self._resolve, (future, outcome)))
 
-    def post(self, *call: Any) -> None:
+    def post(self, function: Callable[..., object], *args: Any) -> None:
         """Call on the event loop, in order. A burst of calls wakes the loop once."""
-        self._posted.append(call)
+        self._posted.append((function, args))
         self._announce()
 
     def _announce(self) -> None:
         if self._posted and not self._announced:
             self._announced = True
-            if self._listeners:
-                with suppress(IndexError):
-                    self._listeners.pop().put(None)
-                    return
-            with suppress(RuntimeError):  # an abandoned thread has outlived the loop
-                self._loop.call_soon_threadsafe(self._drain)
+            if (bell := self._listener) is not None:
+                bell.put(None)
+            else:
+                with suppress(RuntimeError):  # an abandoned thread has outlived the loop
+                    self._loop.call_soon_threadsafe(self._drain)
 
     def _drain(self) -> None:
         self._announced = False
         for _ in range(len(self._posted)):
-            function, *args = self._posted.popleft()
+            function, args = self._posted.popleft()
             function(*args)
 
     def _resolve(self, future: asyncio.Future[Outcome], outcome: Outcome) -> None:
