@@ -40,7 +40,7 @@ class Threads:
         self._jobs: deque[list[Any]] = deque()
         self._idle: list[SimpleQueue[None]] = []
         self._posted: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
-        self._called = self._announced = self._closed = False
+        self._called = self._announced = self._waking = self._closed = False
         self._out = 0
         """How many jobs have yet to be reported on."""
         self._listener: SimpleQueue[None] | None = None
@@ -65,17 +65,27 @@ class Threads:
             self._listen(bell, future)
         return future
 
-    def _listen(self, bell: SimpleQueue[None], future: asyncio.Future[Outcome]) -> None:
+    def catch_up(self) -> bool:
+        """Whether callers of quick jobs are about to go on. It waits a moment for those just sent.
+
+        Strands that miss one commit would otherwise stay out of step, and double all later ones.
+        """
+        if self._jobs and not (self._announced or IN_BROWSER):
+            self._listener = SimpleQueue()
+            self._listen(self._listener)
+        return self._announced or self._waking
+
+    def _listen(self, bell: SimpleQueue[None], future: asyncio.Future[Outcome] | None = None) -> None:
         try:
             bell.get(timeout=MOMENT)
         except Empty:
             pass
         finally:
             self._listener = None
-            if len(self._posted) == 1 and self._posted[0][1][:1] == (future,):
+            if future and len(self._posted) == 1 and self._posted[0][1][:1] == (future,):
                 self._drain()
             elif self._announced:  # perhaps to us, and not to the loop
-                self._loop.call_soon(self._drain)
+                self._loop.call_soon(self._deliver)
 
     def attend(self, work: Generator[None, Any, None]) -> Callable[[Any], object]:
         """Gives a function that sends `work` a value. It has one thread for its whole life."""
@@ -164,7 +174,12 @@ class Threads:
                 bell.put(None)
             else:
                 with suppress(RuntimeError):  # an abandoned thread has outlived the loop
-                    self._loop.call_soon_threadsafe(self._drain)
+                    self._loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._drain()
+        self._waking = True
+        self._loop.call_soon(setattr, self, "_waking", False)
 
     def _drain(self) -> None:
         self._announced = False

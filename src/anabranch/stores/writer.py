@@ -124,8 +124,9 @@ class Writer(ABC, Generic[C]):
 
     def _start(self, spare: int = 2) -> None:
         # A scatter's items start, or its gather goes on, a turn of the loop later. While nobody
-        # waits for this commit, their records can share it.
-        if spare and self._jobs and not any(job.is_awaited for job in self._jobs):
+        # waits for this commit, their records can share it. So can those of quick sync nodes.
+        jobs = self._jobs
+        if spare and jobs and (self._threads.catch_up() or not any(job.is_awaited for job in jobs)):
             self._loop.call_soon(self._start, spare - 1)
         else:
             self._is_scheduled = False
