@@ -165,6 +165,8 @@ class Journal(Protocol):
     stored: int
     written: int
     """How many bytes of records this pen has stored."""
+    has_blobs: bool
+    """Whether it has stored long text, bytes or a blob beside them."""
     recent: list[Record] | None
     """If it is set to a list, the records of each commit are added to that."""
     owned: bool

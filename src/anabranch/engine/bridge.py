@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 
-from anabranch.engine.errands import Errands
+from anabranch.engine.errands import Errand, Errands
 from anabranch.model.errors import UsageError
 from anabranch.runtime.threads import not_in_browser
 
@@ -73,7 +73,16 @@ class Bridge:
                 "A blocking call would stop the engine's own event loop. Await the async "
                 "method, or open the engine with `with` instead of `async with`."
             )
-        result: T = self._hand_over(work, self._errands.send).result()
+        errand, errands = Errand(work), self._errands
+        try:
+            self._hand_over(work, lambda _, loop: errands.send(errand, loop))
+            outcome: tuple[T, BaseException | None] = errand.outcome.get()
+        except KeyboardInterrupt:  # just as Ctrl-C cancels an async caller
+            errands.call_off(errand)
+            raise
+        result, error = outcome
+        if error is not None:
+            raise error
         return result
 
     async def iterate(self, items: AsyncIterator[T]) -> AsyncIterator[T]:

@@ -63,14 +63,19 @@ class Durable(Live):
                 continue
             execution = request.execution(self.host)
             execution.attach(self.store.create(id, flow.stored))
-            self._launch(execution, flow, request.timeout)
+            started = DurableRun(self, id, execution)
+            self._launch(execution, flow, request.timeout, started.keep if stored else None)
             if stored or request.given_id:
-                await committed(execution)
+                self.host.starters += stored
+                try:
+                    await committed(execution)
+                finally:
+                    self.host.starters -= stored
                 if isinstance(execution.crashed, Taken):
                     continue
                 if execution.crashed is not None:
                     raise execution.crashed
-            return DurableRun(self, id, execution)
+            return started
 
     async def existing(self, request: Request) -> StoredRun | None:
         """The run that has this request's id, which has to have been started by one like it."""

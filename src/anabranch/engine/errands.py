@@ -13,25 +13,13 @@ from anabranch.runtime.threads import MOMENT, Outcome
 
 
 class Errand:
-    task: asyncio.Task[None]
+    loop: asyncio.AbstractEventLoop | None = None
+    task: asyncio.Task[None] | None = None
+    is_prompt = False
 
-    def __init__(
-        self, work: Coroutine[Any, Any, Any], loop: asyncio.AbstractEventLoop, is_prompt: bool
-    ) -> None:
-        self.work, self.loop, self.is_prompt = work, loop, is_prompt
-        self.context = copy_context()
+    def __init__(self, work: Coroutine[Any, Any, Any]) -> None:
+        self.work, self.context = work, copy_context()
         self.outcome: SimpleQueue[Outcome] = SimpleQueue()
-
-    def result(self) -> Any:
-        try:
-            result, error = self.outcome.get()
-        except KeyboardInterrupt:
-            with suppress(RuntimeError):  # just as Ctrl-C cancels an async caller
-                self.loop.call_soon_threadsafe(lambda: self.task.cancel())
-            raise
-        if error is not None:
-            raise error
-        return result
 
 
 class Errands:
@@ -48,12 +36,23 @@ class Errands:
         self._listening = False
         self._answered = 0.0
 
-    def send(self, work: Coroutine[Any, Any, Any], loop: asyncio.AbstractEventLoop) -> Errand:
-        errand = Errand(work, loop, monotonic() < self._answered + MOMENT)
+    def send(self, errand: Errand, loop: asyncio.AbstractEventLoop) -> None:
+        errand.loop, errand.is_prompt = loop, monotonic() < self._answered + MOMENT
         self._sent.put(errand)
-        if not self._listening:
+        if not self._listening:  # a loop that stops listening looks once more
             loop.call_soon_threadsafe(self._start_all)
-        return errand
+
+    def call_off(self, errand: Errand) -> None:
+        """However far `send` has come."""
+
+        def cancel() -> None:
+            self._start_all()
+            if errand.task is not None:
+                errand.task.cancel()
+
+        if errand.loop is not None:
+            with suppress(RuntimeError):  # it has closed
+                errand.loop.call_soon_threadsafe(cancel)
 
     def _start_all(self) -> None:
         while not self._sent.empty():
@@ -63,7 +62,7 @@ class Errands:
         self._out += 1
         doing = self._do(errand)
         doing.send(None)  # into its `try`, or a task cancelled before its turn would never answer
-        errand.task = errand.context.run(errand.loop.create_task, doing)
+        errand.task = errand.context.run(asyncio.create_task, doing)
 
     async def _do(self, errand: Errand) -> None:
         outcome: Outcome
@@ -81,6 +80,8 @@ class Errands:
         errand.outcome.put(outcome)
         if self._listening:
             self._listen()
+        elif isinstance(outcome[1], KeyboardInterrupt) and not self._owns_loop:
+            raise outcome[1]  # Ctrl-C is meant for the program whose loop this is
 
     def _listen(self) -> None:
         with suppress(Empty):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -23,6 +24,8 @@ T = TypeVar("T")
 
 _LOOK_AGAIN = 0.2
 """Seconds between looks at a run's owner, which writes nothing when it dies."""
+_SMALL = 4096
+"""Bytes of journal up to which a handle holds its run's result."""
 
 
 async def patiently(runs: "Durable", id: str, look: Callable[[], Awaitable[T]]) -> T:
@@ -46,6 +49,8 @@ def _in_a_step() -> bool:
 class DurableRun:
     """Follows a run, here or in another process. If it `drives`, it replaces a dead owner."""
 
+    _kept: Run[Any] | None = None
+
     def __init__(
         self, runs: "Durable", id: str, execution: Execution | None, *, attempt: int = 0,
         drives: bool = True,
@@ -55,6 +60,14 @@ class DurableRun:
         """The attempt to wait for: another process may be just about to start it."""
         self._crash = execution.crash_report if execution else []
         """Not the execution itself, which has to leave memory when the run parks."""
+
+    def keep(self, execution: Execution) -> None:
+        """Hold a small result that nobody has asked for yet, which spares reading the run back."""
+        journal = execution.journal
+        is_small = journal is not None and journal.written < _SMALL and not journal.has_blobs
+        if is_small and execution.status == "completed" and execution.crashed is None:
+            with suppress(Exception):  # a state that cannot be built says so when it is read back
+                self._kept = run_of(execution, [])
 
     async def stored(self) -> None:
         await self._runs.stored(self.id)
@@ -71,6 +84,8 @@ class DurableRun:
                         raise
                     run = None
                 del execution
+            elif self._kept:
+                run, self._kept = self._kept, None  # its state is the caller's to change
             elif self._crash and not isinstance(self._crash[0], Taken):
                 raise self._crash[0]
             else:

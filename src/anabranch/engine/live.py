@@ -1,7 +1,7 @@
 """The runs with a journal that are in memory: how they get there, and how they leave."""
 
 import asyncio
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -23,6 +23,8 @@ from anabranch.runtime.host import Host
 from anabranch.runtime.replay import Replay
 
 T = TypeVar("T")
+Keep = Callable[[Execution], None]
+"""Is given a run that leaves memory, unless a follower is, who may change its state."""
 
 
 class Live:
@@ -94,10 +96,12 @@ class Live:
             execution.root.establish(FLOW, [digest, flow.stored.digest])
             journal.set_flow(flow.stored, upgrade.versions.waits())
 
-    def _launch(self, execution: Execution, flow: Flow[Any], timeout: float | None) -> None:
+    def _launch(
+        self, execution: Execution, flow: Flow[Any], timeout: float | None, keep: Keep | None = None
+    ) -> None:
         self.live[execution.id] = execution
         execution.begin(timeout)
-        self.host.spawn(self._drive(execution, flow))
+        self.host.spawn(self._drive(execution, flow, keep))
 
     def _crash(self, execution: Execution, store: object, error: StoreError) -> None:
         """A step could not read the store. That is not its failure, whatever it does next."""
@@ -105,7 +109,7 @@ class Live:
             crash = partial(execution.crash, error)
             crash() if self.host.on_loop() else self.host.threads.post(crash)
 
-    async def _drive(self, execution: Execution, flow: Flow[Any]) -> None:
+    async def _drive(self, execution: Execution, flow: Flow[Any], keep: Keep | None) -> None:
         id = execution.id
         on_outage.set(partial(self._crash, execution))
         try:
@@ -123,7 +127,8 @@ class Live:
                 self._warm.offer(execution, flow)
             if self.live.get(id) is execution:
                 del self.live[id]
-            execution.finish()
+            if not execution.finish() and keep is not None:
+                keep(execution)
             self.host.announce(id)
             if self.keeper.is_crowded or flow.definition.queue:
                 self.keeper.stir()

@@ -53,7 +53,7 @@ async def call(strand: Strand, code: Code, argument: Any, timeout: float | None 
     if run.suspects is not None and code.watched:
         return await run.suspects.call(strand, code, argument, timeout)
     host = run.host
-    alone = len(host.tasks) < 2
+    alone = len(host.tasks) + host.starters < 2
     if run.journal is not None and (stored := run.journal.pending(alone)) is not None:
         await stored
         host.breath = monotonic() + SLICE  # the loop has just had its turn

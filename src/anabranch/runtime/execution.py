@@ -261,11 +261,13 @@ class Execution:
             self._followers += (future,)
         return future
 
-    def finish(self) -> None:
+    def finish(self) -> bool:
+        """Whether it had followers."""
         followers, self._followers = self._followers, None
         for future in followers or ():
             if not future.done():
                 future.set_result(None)
+        return bool(followers)
 
     def deliver(self, cancelled: bool, answers: dict[str, Wire]) -> None:
         self.answers.update(answers)

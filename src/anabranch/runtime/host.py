@@ -49,6 +49,8 @@ class Host:
         """What each `Rate` has let through."""
         self.threads = Threads(self.loop)
         self.tasks: set[asyncio.Task[Any]] = set()
+        self.starters = 0
+        """Callers of `start` who wait. A run that thought itself alone would give them no turn."""
         self.watchers: dict[str, set[Bell]] = {}
         self.breath = 0.0
         """When nodes that never suspend have to let timers and other strands have a turn."""

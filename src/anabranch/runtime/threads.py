@@ -21,6 +21,7 @@ Outcome = tuple[Any, BaseException | None]
 IN_BROWSER = sys.platform == "emscripten"
 _IDLE = 30
 MOMENT = 0.0002
+"""Seconds for which the event loop may sleep on another thread, to be spared a wake-up."""
 
 
 def not_in_browser(what: str, instead: str, error: type[Exception] = UsageError) -> None:
@@ -62,7 +63,7 @@ class Threads:
         if not self._called:
             self._call()
         if bell is not None:
-            self._listen(bell, future)
+            self._listen(bell, alone=True)
         return future
 
     def catch_up(self) -> bool:
@@ -72,17 +73,18 @@ class Threads:
         """
         if self._jobs and not (self._announced or IN_BROWSER):
             self._listener = SimpleQueue()
-            self._listen(self._listener)
+            self._listen(self._listener, alone=False)
         return self._announced or self._waking
 
-    def _listen(self, bell: SimpleQueue[None], future: asyncio.Future[Outcome] | None = None) -> None:
+    def _listen(self, bell: SimpleQueue[None], *, alone: bool) -> None:
         try:
             bell.get(timeout=MOMENT)
         except Empty:
             pass
         finally:
             self._listener = None
-            if future and len(self._posted) == 1 and self._posted[0][1][:1] == (future,):
+            # With one job out, a result is the caller's. Other news has to wait for its turn.
+            if alone and len(self._posted) == 1 and self._posted[0][0] == self._resolve:
                 self._drain()
             elif self._announced:  # perhaps to us, and not to the loop
                 self._loop.call_soon(self._deliver)
@@ -178,7 +180,7 @@ class Threads:
 
     def _deliver(self) -> None:
         self._drain()
-        self._waking = True
+        self._waking = True  # until the callers, whom this has woken, have had their turn
         self._loop.call_soon(setattr, self, "_waking", False)
 
     def _drain(self) -> None:

@@ -62,7 +62,7 @@ class SqlJournal:
     whole: bytes | None = None
     recent: list[Record] | None = None
     owned = True
-    was_parked = orphaned = alone = False
+    was_parked = orphaned = alone = has_blobs = False
     size = written = adds = 0
     stored = _count = 0
     """How many records are stored, and how many more have been sealed."""
@@ -245,6 +245,7 @@ class SqlJournal:
         if self._blobs or packer.blobs:
             self._content, self._blobs = self._blobs + packer.take(), []
             self.size += sum(blob.size for blob in self._content)
+            self.has_blobs = True
         if self._conditions:
             self._deciding, self._conditions, self.alone = self._conditions, (), True
         self._current, self._next = self._next, None
