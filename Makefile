@@ -9,7 +9,7 @@ JS := src/anabranch/nodes/n8n/js
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo docs test soak breaks lint studio screenshots playground vendor lint-studio bench chart costs bench-wide bench-documents bench-executors bench-n8n bench-server bench-streams bench-telemetry bench-webhooks bench-items bench-stores bench-agents chaos test-models
+.PHONY: setup demo docs test soak breaks lint studio screenshots playground vendor lint-studio bench chart costs bench-wide bench-documents bench-executors bench-n8n bench-server bench-streams bench-telemetry bench-webhooks bench-items bench-stores bench-agents chaos test-models test-install
 
 setup: .venv/.dev
 
@@ -25,6 +25,9 @@ docs: .venv/.docs
 
 test-models: .venv/.dev
 	$(BIN)/python -m pytest --override-ini addopts= --capture no tests/models
+
+test-install: .venv/.dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup tests/installed.py
 
 soak: .venv/.dev
 	cd tests && ../$(BIN)/python -m simulation --jobs 2 $(SOAK)

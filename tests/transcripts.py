@@ -51,7 +51,7 @@ def saving(block):
     return f"{{ {kept}printf %s {shlex.quote(block.text)}; }} >draft && mv draft {name}"
 
 
-def follow(steps, folder):
+def follow(steps, folder, env=None, seconds=100):
     """Saves the blocks that have a title, runs the others, and checks what they show.
 
     A command of an `sh` block must succeed or park. Returns what each block printed.
@@ -66,14 +66,18 @@ def follow(steps, folder):
         lines += ["trap - ERR", f"echo; echo {MARK}"]
     script = "\n".join(lines).replace("127.0.0.1:8000", f"127.0.0.1:{port}")
     script = script.replace("anabranch serve ", f"anabranch serve --port {port} ")
-    printed = _bash(script, folder).split(f"{MARK}\n")
+    printed = _bash(script, folder, env or environment(), seconds).split(f"{MARK}\n")
     assert len(printed) == len(steps) + 1, printed[-1]
     for block, output in zip(steps, printed, strict=False):
         if block.language == "console":
-            shown = _plain(re.sub(r"^\$ .*\n", "", block.text, flags=re.M))
-            pattern = ".*".join(map(re.escape, shown.split("...")))
-            assert re.fullmatch(pattern, _plain(output), re.S), f"{block.text}\nprinted\n{output}"
+            compare(re.sub(r"^\$ .*\n", "", block.text, flags=re.M), output)
     return printed[:-1]
+
+
+def compare(shown, printed):
+    """On a page, `...` stands for any text."""
+    pattern = ".*".join(map(re.escape, _plain(shown).split("...")))
+    assert re.fullmatch(pattern, _plain(printed), re.S), f"Shown:\n{shown}\nPrinted:\n{printed}"
 
 
 def _plain(output):
@@ -82,14 +86,14 @@ def _plain(output):
     return re.sub(" +", " ", re.sub(VARYING, "TIME", output)).strip()
 
 
-def _bash(script, folder):
+def _bash(script, folder, env, seconds):
     with (log := folder.with_suffix(".log")).open("wb") as file:
         shell = subprocess.Popen(
-            ["bash", "-c", script], cwd=folder, env=environment(), start_new_session=True,
+            ["bash", "-c", script], cwd=folder, env=env, start_new_session=True,
             stdin=subprocess.DEVNULL, stdout=file, stderr=file,
         )  # fmt: skip
     try:
-        shell.wait(100)
+        shell.wait(seconds)
     finally:
         with suppress(ProcessLookupError):  # or it has left something in the background
             os.killpg(shell.pid, signal.SIGKILL)
