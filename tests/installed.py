@@ -74,11 +74,11 @@ class Newcomer:
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param((version, source), id=f"{version}-{source}", marks=pytest.mark.xdist_group(version))
-        for version in VERSIONS
+        pytest.param((each, source), id=f"{each}-{source}", marks=pytest.mark.xdist_group(each))
+        for each in VERSIONS
         for source in ("wheel", "git")
     ],
-)  # fmt: skip
+)
 def new(request, tmp_path_factory):
     yield Newcomer(home := tmp_path_factory.mktemp("home"), *request.param)
     shutil.rmtree(home)

@@ -13,7 +13,7 @@ const DIFFERENCES = {
   "No sockets or processes":
     "The http node uses the browser's fetch, so a site has to allow other sites' pages (CORS). There are no webhooks, schedules, executors, PostgreSQL or pip.",
   "Kept in this browser":
-    "Runs and edits outlast a reload, in one tab at a time. Timers fire only while their flow is open, and files that a flow writes are lost on reload. Nothing is sent anywhere unless a flow sends it.",
+    "Runs and edits outlast a reload, in one tab at a time. Timers fire only while their flow is open, and files that a flow writes are lost on Stop or a reload. Nothing is sent anywhere unless a flow sends it.",
 };
 
 export function Differences({ onClose }: { onClose: () => void }) {

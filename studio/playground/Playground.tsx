@@ -28,8 +28,8 @@ export function Playground() {
   const [isExplaining, setExplaining] = useState(false);
   const chosen = useWork((work) => work.chosen);
   const find = (id?: string) => EXAMPLES.find((each) => each.id === id);
-  // A run's address names no example, so it is shown beside the last that was chosen.
-  const example = find(path.split("/")[1]) ?? find(chosen) ?? EXAMPLES[0];
+  // Only the id of a run that was started with Run begins with its example's.
+  const example = find(path.match(/^\/(?:runs\/)?(\w+)/)?.[1]) ?? find(chosen) ?? EXAMPLES[0];
   const isOurs = usePython(({ status }) => status === "ready");
   useEffect(() => {
     if (isOurs) useWork.setState({ chosen: example.id });
@@ -93,6 +93,10 @@ function Bench({ example, view }: { example: Example; view: View }) {
   const address = useAddress();
   const id = (view === "runs" && address.id) || draft.run;
   const run = useRun(id, pane === "State");
+  useEffect(() => {
+    if (run?.id) amend(example, { run: run.id }); // also a fork, or one that was run again
+  }, [example, run?.id]);
+  useEffect(() => () => useOutput.setState([], true), []);
   const start = useMutation({
     async mutationFn() {
       const flow = await check(example); // what was typed a moment ago counts
@@ -158,8 +162,8 @@ function Bench({ example, view }: { example: Example; view: View }) {
             )}
           </nav>
           <span role="status">
-            {isBusy && <span className="badge">Python is busy</span>}
-            {!isKept && !isBusy && <span className="badge">This browser keeps no runs</span>}
+            {isBusy && <span className="busy">Python is busy. If it is stuck, press Stop.</span>}
+            {!isKept && <span className="badge">This browser keeps no runs</span>}
           </span>
           <Button
             icon={Square}

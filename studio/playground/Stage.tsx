@@ -21,7 +21,11 @@ export function Stage({ example, view, run }: Props) {
   if (status === "failed") {
     const again = <Button onClick={() => restart()}>Try again</Button>;
     return (
-      <Empty icon={TriangleAlert} title="Python could not start" action={again}>
+      <Empty
+        icon={TriangleAlert}
+        title={life ? "Python has stopped" : "Python could not start"}
+        action={again}
+      >
         {detail}
       </Empty>
     );

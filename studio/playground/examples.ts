@@ -62,7 +62,7 @@ export const EXAMPLES: [Example, ...Example[]] = [
     title: "Cartographer",
     icon: Globe,
     about:
-      "Streaming ETL. It makes up tracking feeds in four formats, locates and redacts each event, and writes a report.",
+      "Streaming ETL. It makes up tracking feeds in four formats, locates and redacts each event, and writes a map: see Report. Its files are in memory here, so after Stop or a reload, run it anew.",
     input: { sample: 1000, seed: 1 },
     archive: { name: "cartographer", about: "Downloading towns and phone prefixes (4 MB)" },
     report: "report.html",

@@ -17,4 +17,4 @@ export type Order =
 export type Answer = { value?: unknown; error?: string };
 
 /** `loading` is the code that Python starts to load. With nothing, it is not busy. */
-export type News = { stage?: string; line?: Line; loading?: string };
+export type News = { stage?: string; line?: Line; loading?: string; death?: string };

@@ -106,9 +106,10 @@ export async function restart({ wipe = false } = {}) {
   own.onerror = () => {
     if (usePython.getState().status === "loading") fail("Python could not be loaded.");
   };
-  own.onmessage = ({ data: { stage, line, loading } }: MessageEvent<News>) => {
+  own.onmessage = ({ data: { stage, line, loading, death } }: MessageEvent<News>) => {
     if (own !== worker) return;
-    if (stage) usePython.setState({ detail: stage });
+    if (death) fail(`${death}. Committed steps are kept.`);
+    else if (stage) usePython.setState({ detail: stage });
     else if (loading) usePython.setState({ loading });
     else if (line) print(line);
     else {

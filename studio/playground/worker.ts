@@ -34,6 +34,17 @@ const unpack = (content: ArrayBuffer) =>
     extractDir: pyodide.pyimport("site").getsitepackages()[0],
   });
 
+/**
+ * Pyodide runs its event loop on one message port, which Chromium drains in long stretches. A run
+ * that is never idle would hold up timers and the page's requests, Cancel among them.
+ */
+function takeTurns() {
+  const { scheduler } = globalThis as { scheduler?: { postTask(task: () => void): unknown } };
+  if (!scheduler) return;
+  pyodide.pyimport("pyodide.webloop").scheduleCallback = (task: () => void, delay: number) =>
+    void (delay > 2 ? setTimeout(task, delay) : scheduler.postTask(task));
+}
+
 async function start(wipe: boolean): Promise<boolean> {
   const indexURL = `${root}python/pyodide-${version}/`;
   // Pyodide would only log that it cannot get its own files, and then wait for ever.
@@ -49,6 +60,7 @@ async function start(wipe: boolean): Promise<boolean> {
   pyodide.setStdout({ batched: (text) => print(text, false) });
   pyodide.setStderr({ batched: (text) => print(text, true) });
   pyodide.setStdin({ error: true });
+  takeTurns();
   tell({ stage: "Starting the engine" });
   unpack(engine);
   const name = `anabranch ${encodeURIComponent(new URL(root).pathname)}`;
@@ -80,6 +92,11 @@ async function obey(order: Exclude<Order, { kind: "request" }>): Promise<unknown
         : null;
   }
 }
+
+// After `os._exit` or an overflow of the browser's stack, Python would never answer again.
+addEventListener("unhandledrejection", ({ reason }) => {
+  if (reason?.pyodide_fatal_error || reason?.name === "Exit") tell({ death: reason.message });
+});
 
 addEventListener("message", ({ data: order, ports: [port] }: MessageEvent<Order>) => {
   if (!port) return;

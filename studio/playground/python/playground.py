@@ -24,6 +24,13 @@ from anabranch.server import Application, create_app
 
 HOME = Path.home() / "flows"
 _FRAME = re.compile(rf'File "({re.escape(str(HOME))}/[^"]+)", line (\d+)')
+_RUN_IT = "Only define the flow here, and press Run."
+_ADVICE = {
+    "No module named": "Only Anabranch and Python's standard library are here.",
+    "has several flows": "Call the one to run `flow`.",
+    "needs a thread": _RUN_IT,
+}
+"""By words in an error, what to say in the place of advice that is meant for a terminal."""
 
 
 async def start(store: str) -> "Playground":
@@ -100,9 +107,19 @@ class Playground:
 def _import_fault(text: str) -> Fault:
     """The last line of the traceback, at the visitor's innermost frame."""
     if not (frames := list(_FRAME.finditer(text))):
-        return Fault("", text)
+        return Fault("", _advised(text))
     said = re.search(r"^\S.*", text[frames[-1].end() :].partition("\n")[2], re.M | re.S)
-    return Fault("", said[0] if said else text, frames[-1][1], int(frames[-1][2]))
+    return Fault("", _advised(said[0] if said else text), frames[-1][1], int(frames[-1][2]))
+
+
+def _advised(message: str) -> str:
+    if "Cannot stack switch" in message:
+        return f"`asyncio.run` cannot be called while the file loads. {_RUN_IT}"
+    message = message.removeprefix("anabranch.model.errors.")
+    for words, advice in _ADVICE.items():
+        if found := re.match(rf".*?{words}.*?(?=\. |$)", message, re.M):
+            return f"{found[0]}. {advice}"
+    return message
 
 
 def _shown(fault: Fault, folder: Path) -> dict[str, Any]:

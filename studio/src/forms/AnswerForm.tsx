@@ -115,7 +115,7 @@ function Answering({ wait, onAnswered, closed }: Props) {
       {closed && !isDone && !isPending && !error && <p className="muted">It has closed: {WHY}</p>}
       {error && (
         <p className="faults" role="alert">
-          {isLate(error) ? `This answer did not count. The wait had closed: ${WHY}` : error.message}
+          {isLate(error) ? `This answer did not count. ${error.message}` : error.message}
         </p>
       )}
     </form>
