@@ -77,6 +77,15 @@ flow = Flow("sums", Sums, [
 ])
 """
 
+BUSY = """
+from anabranch import Flow, Loop
+
+async def count(state: dict) -> None:
+    state["n"] = state.get("n", 0) + 1
+
+flow = Flow("busy", dict, Loop(count, max_iterations=1_000_000))
+"""
+
 ENDLESS = """
 from anabranch import Flow
 
@@ -173,6 +182,10 @@ def test_a_visitor_edits_runs_and_stops_a_flow(page, served, server):
     link(page, "Python").click()
     write(page, "post.py", "x = 1\ny = z\n")
     expect(faults).to_have_text("NameError: name 'z' is not definedpost.py:2")
+    write(page, "post.py", "import numpy\n")
+    expect(faults).to_contain_text("'numpy'. Only Anabranch and Python's standard library")
+    write(page, "post.py", "from anabranch import Engine\nwith Engine(None): pass\n")
+    expect(faults).to_contain_text("has none. Only define the flow here")
     write(
         page,
         "post.py",
@@ -184,6 +197,13 @@ def test_a_visitor_edits_runs_and_stops_a_flow(page, served, server):
     expect(page.get_by_role("log")).to_contain_text("sums: 11 2 True [0, 1, 2] {'ok': 1}")
     expect(page.get_by_role("log")).to_contain_text("`with Engine()` needs a thread")
     assert server.seen[-1].key and json.loads(server.seen[-1].body) == {"n": 2}
+
+    write(page, "post.py", BUSY)
+    run(page)
+    stands(page, "Running")
+    button(page, "Cancel").click()
+    button(page, "Cancel the run").click()
+    stands(page, "Cancelled")
 
     write(page, "post.py", ENDLESS)
     run(page)
