@@ -71,7 +71,7 @@ def _prepare(b: Bench, step: Any, pydantic: bool) -> tuple[Flow[Any], Any]:
         split = Split({f"b{i}": _branch(i, step is sync_step) for i in range(b.n)})
         return Flow("branches", items, [split]), items(items=[])
     if b.shape == "loop":
-        loop = Loop(step, until=lambda state: state.x == b.n)
+        loop = Loop(step, until=lambda state: state.x == b.n, max_iterations=b.n)
         return Flow("loop", count, [loop]), count()
     if b.shape == "waits":
         return Flow("waits", count, [step, Wait("go"), node(step, name="after")]), count()
