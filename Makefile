@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-# uv installs and compiles on every core, where pip has one.
-UV := -m uv pip install --quiet --compile-bytecode --constraint constraints.txt
+# uv is quicker than pip, and compiles nothing: most of what is installed is never imported.
+UV := -m uv pip install --quiet --constraint constraints.txt
 BUILT := src/anabranch/server/studio/static
 JS := src/anabranch/nodes/n8n/js
 
@@ -18,7 +18,7 @@ demo: .venv/.examples
 
 # Four workers even on two cores, since many tests wait for a process or a server.
 test: .venv/.dev
-	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal --ram
+	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder --ram
 
 docs: .venv/.docs
 	$(BIN)/python docs/build.py

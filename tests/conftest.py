@@ -1,20 +1,17 @@
-import gc
-import os
-import shutil
 import sqlite3
-import tempfile
 from collections import Counter
 from math import inf
 from pathlib import Path
 
 import pytest
+import trustme
 from postgres import Postgres, needed
 from processes import Effects, context
 from support import VirtualClock, forget_secrets
 
 from anabranch import Engine
 
-pytest_plugins = ["pytest_anabranch"]
+pytest_plugins = ["pacing", "pytest_anabranch"]
 
 ABOUT_FILES = {"test_disks", "test_stored", "test_stored_returns_once_the_items_would_survive"}
 """These keep SQLite under --postgres: they use the file where `NoFile` cannot skip them."""
@@ -22,34 +19,10 @@ ABOUT_FILES = {"test_disks", "test_stored", "test_stored_returns_once_the_items_
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="give every test a PostgreSQL store")
-    parser.addoption("--ram", action="store_true", help="keep temporary files in /dev/shm if roomy")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "stores(*kinds): those that `store` is. By default, both.")
-    if config.getoption("ram") and not hasattr(config, "workerinput") and has_room("/dev/shm"):
-        # The tests sync files at every commit, and none of them cuts the power.
-        os.environ["TMPDIR"] = tempfile.tempdir = "/dev/shm"
-        config.option.basetemp = folder = tempfile.mkdtemp(prefix="anabranch-tests-")
-        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-
-
-def has_room(folder):
-    """In a container it often has 64 MB, and runs no programs."""
-    if not os.access(folder, os.W_OK) or os.statvfs(folder).f_flag & os.ST_NOEXEC:
-        return False
-    return shutil.disk_usage(folder).free > 4 << 30
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_collection():
-    """The modules and tests stay to the end, so the garbage collector need never look at them."""
-    gc.disable()
-    try:
-        return (yield)
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def pytest_generate_tests(metafunc):
@@ -115,6 +88,16 @@ def either_store(request, tmp_path):
     if request.param == "sqlite":
         return tmp_path / "runs.db"
     return request.getfixturevalue("postgres").store()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_authority(request, tmp_path_factory):
+    """Each client of HTTP would read all the system's certificates, which only downloads need."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not any(item.path.parent.name == "models" for item in request.session.items):
+            trustme.CA().cert_pem.write_to_path(file := tmp_path_factory.mktemp("trust") / "ca.pem")
+            patch.setenv("SSL_CERT_FILE", str(file))
+        yield
 
 
 @pytest.fixture(scope="module", autouse=True)

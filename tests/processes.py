@@ -14,13 +14,22 @@ context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload(["anabranch.testing", "psutil", "psycopg", "pytest"])
 
 
+def pauses():
+    """Between looks. They grow with the wait, or looking would take a core from what is awaited."""
+    pause = 0.001
+    while True:
+        yield pause
+        pause = min(pause * 1.02, 0.01)
+
+
 def wait_until(condition, patience=60):
     """The patience only turns a hang into a failure."""
     deadline = time.monotonic() + patience
-    while not (result := condition()):
+    for pause in pauses():
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.001)
-    return result
+        time.sleep(pause)
 
 
 def exit_code(process):

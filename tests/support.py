@@ -4,6 +4,8 @@ import asyncio
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
+from processes import pauses
+
 from anabranch import node
 from anabranch.state import masking
 from anabranch.stores.location import Server, connect, locate
@@ -56,8 +58,10 @@ class VirtualClock(clock.VirtualClock):
 async def until(condition, patience=20):
     """Yield until something is true. The patience only turns a hang into a failure."""
     async with asyncio.timeout(patience):
-        while not condition():
-            await asyncio.sleep(0.001)
+        for pause in pauses():
+            if condition():
+                return
+            await asyncio.sleep(pause)
 
 
 def forget_secrets():

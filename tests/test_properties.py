@@ -127,6 +127,8 @@ EDITS = {
     "sign": ("by",),
 }
 SUMS = ["sum", lambda base, values: base + sum(value - base for value in values)]
+# They only shuffle, and each number of Hypothesis's own would cost more than a merge.
+chances = st.randoms(use_true_random=True)
 
 
 class Branch(NamedTuple):
@@ -224,7 +226,7 @@ def merged(branches, rules, rng):
 
 @pytest.mark.parametrize("edits", [list(EDITS), ["append", "add", "sign"]], ids=["any", "settled"])
 @settings(quick, max_examples=250)
-@given(st.data(), st.sampled_from(SUMS), st.sampled_from(["first", "last"]), st.randoms())
+@given(st.data(), st.sampled_from(SUMS), st.sampled_from(["first", "last"]), chances)
 def test_a_merge_agrees_with_a_model_whoever_finishes_first(edits, data, adder, signer, rng):
     branches, rules = data.draw(histories(edits)), {"total": adder, "by": signer}
     mirrored = [each._replace(rank=-each.rank) for each in branches]
@@ -239,7 +241,7 @@ def test_a_merge_agrees_with_a_model_whoever_finishes_first(edits, data, adder, 
 
 
 @quick
-@given(histories(["append", "add"]), st.randoms())
+@given(histories(["append", "add"]), chances)
 def test_merging_applies_each_change_once(branches, rng):
     state, wanted = merged(branches, {"total": "sum"}, rng), modelled(branches, "last")
     assert (state["total"], Counter(state["log"])) == (wanted["total"], Counter(wanted["log"]))

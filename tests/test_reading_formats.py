@@ -67,7 +67,7 @@ def test_csv_as_people_save_it(written):
         ("a;b,c\n1;2,3\n", "',' or ';'. Give 'delimiter'", None),
         ('a,"b\n1,2\n', "quote in the header", None),
         (b"PK\x03\x04....", "zip archive or a workbook", None),
-        (gzip.compress(b"a,b\n1,2\n")[:-9], "cut short", None),
+        (gzip.compress(b"a,b\n1,2\n", mtime=0)[:-9], "cut short", None),
     ],
 )  # fmt: skip
 def test_csv_in_doubt_names_the_cause(written, cause, mend):

@@ -11,6 +11,20 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+# Each window would load two pages for its address bar, at more cost than most tests.
+UNUSED = "WebUIOmniboxPopup WebUIOmniboxAimPopup"
+# Only the last --disable-features counts, so these repeat Playwright's. Some would call Google.
+UNUSED += """
+    AimEnabled AvoidCorsURLLoaderRestartOnRedirect AvoidUnnecessaryBeforeUnloadCheckSync
+    DestroyProfileOnBrowserClose HttpsFirstBalancedModeAutoEnable HttpsUpgrades LensOverlay
+    MediaRouter NetworkTimeServiceQuerying OptimizationHints PaintHolding PreconnectToSearch
+    SuppressFullscreenFromUnfocusedView ThirdPartyStoragePartitioning
+"""
+LEAN = [
+    f"--disable-features={','.join(UNUSED.split())}",
+    "--disable-gpu",
+    "--js-flags=--no-opt --no-maglev",  # no page lives long enough to repay the optimisers
+]
 
 expect.set_options(timeout=20_000)
 
@@ -23,7 +37,7 @@ def browser():
         why = "Chromium was not found. Install it (apt install chromium), or give it as $CHROMIUM."
         (pytest.fail if os.environ.get("ANABRANCH_REQUIRE_CHROMIUM") else pytest.skip)(why)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found, args=QUIET)
+        yield playwright.chromium.launch(executable_path=found, args=QUIET + LEAN)
 
 
 class Served:
