@@ -11,7 +11,7 @@ from anabranch.runtime.execution import Execution
 from anabranch.runtime.outline import ASIDE
 from anabranch.runtime.spans import ACTIVE
 from anabranch.server.replies import encoded
-from anabranch.server.studio.runs import details, overview, parts
+from anabranch.server.studio.runs import details, overview, parts, states
 from anabranch.server.studio.runs.reading import Found, Reading
 
 
@@ -46,7 +46,7 @@ def check(store, events):
     for address, found in crawl(reading, reading.root):
         span = found.span
         assert run.status not in ENDS or span.status not in ACTIVE, address
-        tries, state = details.Tries(reading, found).tries, details.state_of(reading, found)
+        tries, state = details.Tries(reading, found).tries, states.state_of(reading, found)
         encoded([tries, state])
         if tries and is_whole and found.kind != "phase":
             # One that is cancelled during a back-off has only failed tries.

@@ -233,6 +233,21 @@ def test_what_is_typed_is_saved_whatever_is_in_flight_and_undone_across_saves(pa
     assert "id" not in read(str(chain))["steps"][1] and "# About b." in chain.read_text()
 
 
+def test_a_step_whose_deletion_was_saved_comes_back_with_its_comments(served, page):
+    whole = "steps:\n  - {id: a, log: first}\n  # About b.\n  - {id: b, log: second}  # beside it\n"
+    (file := served.folder / "two.yaml").write_text(whole)
+    do.open_flow(page, served, "two.yaml")
+    do.box(page, "b").click()
+    page.keyboard.press("Delete")
+    do.save(page)
+    cut = file.read_text()
+    assert "#" not in cut
+    for button, text in (("Undo", whole), ("Redo", cut), ("Undo", whole)):
+        do.press(page, button)
+        do.save(page)
+        assert file.read_text() == text
+
+
 def test_another_tab_pastes_and_cannot_overwrite_and_a_copy_has_the_whole_file(page, served):
     inner = "flows:\n  inner:  # Kept too.\n    steps: [{id: x, log: x}, {id: y, log: y}]\n"
     (file := served.folder / "both.yaml").write_text(CHAIN + inner)

@@ -1,6 +1,6 @@
 """Placement ids. They come from names, never from positions, so that a flow can be edited."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from anabranch.authoring import steps as s
@@ -51,16 +51,38 @@ def id_of(step: Any, after: str = "", depth: int = 0) -> str:
             names = (str(getattr(each, "name", None) or each) for each in candidates(step))
             return ("|".join(names) or "embed") + destination(step.parameters)
         case s.Scatter() if callable(step.body) and not isinstance(step.body, Step):
-            return f"scatter:{name_of(step.body)}"
+            return container_id("scatter", name_of(step.body))
         case s.Split() | s.Scatter() | s.Loop() | s.Try():
             first = next((each for each in inside(step) if isinstance(each, Step)), None)
             kind = type(step).__name__.lower()
-            return kind if first is None else f"{kind}:{id_of(first, after, depth + 1)}"
+            return kind if first is None else container_id(kind, id_of(first, after, depth + 1))
         case wiring.Fork():
-            return f"split:{next(iter(step.branches), '')}"
+            return fork_id(step.branches)
         case s.Sleep() if after:
             return f"sleep:{after}"
     return type(step).__name__.lower()
+
+
+def container_id(kind: str, first: str) -> str:
+    """`first` is the id of its first step, or the name of its function."""
+    return f"{kind}:{first}"
+
+
+def fork_id(branches: Iterable[str]) -> str:
+    """Of a split that only leads to its branches, and so has no first step."""
+    return container_id("split", next(iter(branches), ""))
+
+
+def gather_id(split: str) -> str:
+    return f"{split}:gather"
+
+
+def usual_id(kind: str, first: str, first_kind: str) -> str | None:
+    """The id that a document need not give a container. None if only loading it would tell.
+
+    A Sleep takes its name from what precedes it, and that differs in and outside a body.
+    """
+    return None if first_kind == "sleep" else container_id(kind, first)
 
 
 def destination(parameters: Mapping[str, Any]) -> str:

@@ -10,7 +10,15 @@ from anabranch.authoring import wiring
 from anabranch.authoring.arguments import mend
 from anabranch.authoring.base import Step, name_of
 from anabranch.authoring.catalog import Catalog
-from anabranch.authoring.ids import MAX_NESTING, TooDeep, candidates, flatten, id_of, text_of
+from anabranch.authoring.ids import (
+    MAX_NESTING,
+    TooDeep,
+    candidates,
+    flatten,
+    gather_id,
+    id_of,
+    text_of,
+)
 from anabranch.authoring.items import flow_of, is_guarded, item_steps, item_type
 from anabranch.authoring.nodes import Node
 from anabranch.authoring.parameters import written
@@ -172,7 +180,7 @@ class Lowering:
             case Node():
                 return self._single(step, id)
             case s.Split():
-                self._fork(step, id, gather := f"{id}:gather", gather, out)
+                self._fork(step, id, gather := gather_id(id), gather, out)
                 return self._gather(step, gather), Ports()
             case wiring.Gather():
                 return self._gather(step, id), Ports()

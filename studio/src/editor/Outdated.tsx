@@ -14,7 +14,7 @@ export function Outdated() {
   const [, navigate] = useLocation();
   const [naming, setNaming] = useState(false);
   const isGone = state.outdated === "deleted";
-  const original = { ...request(state).body, text: state.text };
+  const original = { ...request(state).body, text: state.stored.text };
   const leave = (path: string) => {
     navigate(path);
     close();

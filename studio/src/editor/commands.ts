@@ -43,9 +43,7 @@ export function addLane(name: "catch" | "finally", key: string): boolean {
   );
   if (!box) return false;
   edit((drawing) => setLane(drawing, box.key, name, true));
-  const lane = indexOf(editor().drawing)
-    .lanesOf(box.key)
-    .find((each) => each.name === name);
+  const lane = indexOf(editor().drawing).lane(box.key, name);
   select([startId(lane?.key ?? "")]);
   return true;
 }

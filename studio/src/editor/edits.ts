@@ -130,9 +130,7 @@ export function setLane(
   name: Lane["name"],
   present: boolean,
 ): Drawing {
-  const lane = indexOf(drawing)
-    .lanesOf(box)
-    .find((each) => each.name === name);
+  const lane = indexOf(drawing).lane(box, name);
   if (!present) return lane ? remove(drawing, [lane.key]) : drawing;
   return lane ? drawing : { ...drawing, lanes: [...drawing.lanes, { key: newKey(), box, name }] };
 }

@@ -11,8 +11,8 @@ const QUIET = 250;
 const LOOK = 3000;
 
 /** The server finds a box's lines and comments by its id in the file, which an edit or an undo may have changed here. */
-export function request({ opened: { document, flow, flows }, drawing, stored }: Editing) {
-  const before = new Map(stored.map((box) => [box.key, box]));
+export function request({ opened: { document, flow, flows }, drawing, stored, version }: Editing) {
+  const before = new Map(stored.boxes.map((box) => [box.key, box]));
   const boxes = drawing.boxes.map((box) => {
     const { id, options } = before.get(box.key) ?? box;
     // Left out, a name would be taken for one that only the file knows of, and kept.
@@ -26,7 +26,11 @@ export function request({ opened: { document, flow, flows }, drawing, stored }: 
   // The main flow goes by no name, since a save may rename it.
   return {
     params: { path: { document } },
-    body: { drawing: { ...drawing, boxes }, flow: flow === flows[0] ? undefined : flow },
+    body: {
+      drawing: { ...drawing, boxes },
+      flow: flow === flows[0] ? undefined : flow,
+      text: stored.version === version ? undefined : stored.text,
+    },
   };
 }
 
@@ -64,14 +68,11 @@ export function save(): Promise<boolean> {
       );
       changed();
       if (!isStill(state)) return true;
-      update({
-        saved: state.revision,
-        version: saved.version,
-        summary: saved.summary,
-        stored: learn(state.drawing, saved.boxes).boxes,
-        text: saved.yaml,
-        outdated: undefined,
-      });
+      const { version, yaml: text, summary } = saved;
+      const stored = { version, text, boxes: learn(state.drawing, saved.boxes).boxes };
+      // What was undone meanwhile is still an edit of the text before.
+      if (editor().revision >= state.revision) update({ stored });
+      update({ saved: state.revision, version, summary, outdated: undefined });
       if (hear(state.revision, saved)) return write();
       const [why, ...more] = Object.values(saved.refused);
       if (why)

@@ -39,7 +39,7 @@ const SHORTCUTS = {
 } as const;
 
 const ALL = { ...SHORTCUTS.Build, ...SHORTCUTS["Get around"] };
-export type Command = Exclude<keyof typeof ALL, `_${string}`>;
+type Command = Exclude<keyof typeof ALL, `_${string}`>;
 const IN_FIELDS: string[] = ["save", "run", "find", "back"];
 /** These would be a button's own, or the page's. */
 const ON_CANVAS: string[] = ["edit", "remove", "nudge", "all"];

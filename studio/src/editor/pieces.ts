@@ -206,7 +206,7 @@ export function spotAfter(drawing: Drawing, id: string | undefined, entering = t
   if (!box) {
     const pinned = index.pins.get(id ?? LOOSE);
     if (pinned) return id === startId(pinned) ? startOf(index, pinned) : endOf(index, pinned);
-    const steps = index.lanesOf(null).find(({ name }) => name === "steps") as Lane;
+    const steps = index.lane(null, "steps") as Lane;
     return drawing.wires.find((each) => wireId(each) === id) ?? endOf(index, steps.key);
   }
   const source = box.key;

@@ -32,6 +32,17 @@ test("undoing can come back to what was saved in the middle of typing", () => {
   expect([named(), isDirty(editor())]).toEqual(["a", false]);
 });
 
+test("undoing across a save goes back to the text that had the comments", () => {
+  const before = editor().stored;
+  name("a");
+  const after = { version: "2", text: "name: a", boxes: [] };
+  update({ saved: editor().revision, version: "2", stored: after });
+  undo();
+  expect([editor().stored, editor().version]).toEqual([before, "2"]);
+  redo();
+  expect(editor().stored).toBe(after);
+});
+
 test("a check that moves a wire to a renamed port is followed by another", () => {
   const box = {
     key: "a",

@@ -9,8 +9,17 @@ import { learn } from "./edits";
 const HISTORY = 200;
 const PAUSE = 1500;
 
+/** The file as it was read or saved, with its boxes then. */
+type Stored = { version: string; text: string; boxes: Box[] };
+
 /** Each edit makes a new `revision`. What the server adds to a drawing does not. */
-type Moment = { drawing: Drawing; revision: number; selection: string[] };
+type Moment = {
+  drawing: Drawing;
+  revision: number;
+  selection: string[];
+  /** What it is an edit of. Undo goes back to that too, which has the comments that a save removed. */
+  stored: Stored;
+};
 
 export type Editing = Moment & {
   opened: Schemas["OpenedDocument"];
@@ -22,9 +31,6 @@ export type Editing = Moment & {
   /** The revision that is on disk, and the file's version then. */
   saved: number;
   version: string;
-  /** Its boxes then, and its text, which a copy starts from. */
-  stored: Box[];
-  text: string;
   /** What has become of the file since. */
   outdated?: "changed" | "deleted";
   problems: Schemas["DrawnFault"][];
@@ -59,7 +65,7 @@ export function open(opened: Editing["opened"], path: string) {
     selection: [],
     past: [],
     future: [],
-    stored: drawing.boxes,
+    stored: { version, text, boxes: drawing.boxes },
   };
   useEditing.setState(
     {
@@ -69,7 +75,6 @@ export function open(opened: Editing["opened"], path: string) {
       path,
       drawing,
       version,
-      text,
       paths,
       problems: worded(drawing, problems),
     },
@@ -82,10 +87,11 @@ export function close() {
   useEditing.setState(null, true);
 }
 
-const moment = ({ drawing, revision, selection }: Moment): Moment => ({
+const moment = ({ drawing, revision, selection, stored }: Moment): Moment => ({
   drawing,
   revision,
   selection,
+  stored,
 });
 
 export const select = (selection: string[]) => update({ selection, typing: undefined });

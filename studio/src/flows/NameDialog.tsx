@@ -19,7 +19,7 @@ export function NameDialog({ title, name, original, onMade, onClose }: Props) {
   return (
     <Dialog title={title} onClose={onClose}>
       <form
-        className="naming"
+        className="short-form"
         onSubmit={(event) => {
           event.preventDefault();
           making.mutate({

@@ -11,7 +11,7 @@ export function decode(part: string) {
   try {
     return decodeURIComponent(part);
   } catch {
-    return part;
+    return part; // it was typed, with a bare %
   }
 }
 
@@ -23,6 +23,8 @@ export const documents = {
   queryKey: ["documents"],
   queryFn: () => body(api.GET("/api/documents")),
 };
+
+export const servedFlows = { queryKey: ["flows"], queryFn: () => body(api.GET("/api/flows")) };
 
 export const read = (document: string, flow?: string) =>
   body(api.GET("/api/documents/{document}", { params: { path: { document }, query: { flow } } }));

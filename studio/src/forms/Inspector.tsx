@@ -1,6 +1,6 @@
 /** A box's side panel. It changes only the option that is edited, and keeps all others as written. */
 
-import { useId, useState } from "react";
+import { useState } from "react";
 import type { Schemas } from "../api/client";
 import { type Box, type Drawing, indexOf } from "../graph/drawing";
 import { titleOf } from "../graph/look";
@@ -8,9 +8,10 @@ import { Pending } from "../ui/Notice";
 import { type Fields, isRecord, own } from "../values/plain";
 import { Branches } from "./Branches";
 import { Field, Hint } from "./Field";
+import { ITEMS, Items } from "./Items";
 import { commonOf, LAYOUTS, labelled } from "./layout";
-import { type Fault, Faults, type LaneName, LaneSwitch, placed, Section, Switch } from "./Panel";
-import { type Place, PlaceContext, usePalette, usePlace } from "./place";
+import { type Fault, Faults, type LaneName, LaneSwitch, placed, Section } from "./Panel";
+import { type Place, PlaceContext, usePalette } from "./place";
 import { Fold, Properties } from "./records";
 import { only, type Schema, withKey } from "./shapes";
 
@@ -37,8 +38,6 @@ const NAMES: Record<string, [key: string, label: string, hint?: string]> = {
   wait: ["wait", "Name", "Whoever answers knows it by this."],
   end: ["end", "Outcome", "The name that the run ends with."],
 };
-const ITEMS = { over: "A list", source: "A source", sources: "Several sources" };
-
 /** Where a box stands: what its expressions can see, and where they are previewed. */
 function placeOf(box: Box, drawing: Drawing): Place {
   const index = indexOf(drawing);
@@ -137,7 +136,7 @@ function BoxForm({ palette, ...props }: Props & { palette: Schemas["Palette"] })
   );
   const isSet = (key: string) => options[key] !== undefined && options[key] !== null;
   const canUndo = !["end", "break", "continue", "split", "gather"].includes(kind);
-  const hasUndo = drawing.lanes.some((each) => each.box === box.key && each.name === "undo");
+  const hasUndo = indexOf(drawing).lane(box.key, "undo") !== undefined;
   // A flow with parameters gets its state from those.
   const isPrepared = kind === "flow" && keysOf(parameters).length > 0 && !keysOf(more).some(isSet);
   const both = { properties: { ...common.properties, ...(!isPrepared && more.properties) } };
@@ -263,90 +262,3 @@ const FLOW: Schema = {
     { type: "array", title: "One of several", items: { type: "string", format: "flow" } },
   ],
 };
-const BODY: Schema = {
-  type: "string",
-  format: "function",
-  description: "A function or a flow of this project.",
-};
-
-/** Where a scatter's items come from, and what is done with each. */
-function Items({ schema, box, drawing, onChange, onLane }: Props & { schema: Schema }) {
-  const { options } = box;
-  const { readOnly } = usePlace();
-  const id = useId();
-  const [picked, setPicked] = useState("over");
-  const keys = Object.keys(ITEMS);
-  const given = keys.filter((key) => options[key] !== undefined && options[key] !== null);
-  const from = given[0] ?? picked;
-  const hasBody = drawing.lanes.some((each) => each.box === box.key && each.name === "body");
-  const isDrawn = drawing.boxes.some(({ lane }) =>
-    drawing.lanes.some((each) => each.key === lane && each.box === box.key),
-  );
-  const labels = {
-    over: "List",
-    source: ["Source", "It yields the items as they are needed."] as [string, string],
-    sources: "Sources",
-  };
-  return (
-    <>
-      <div className="field">
-        <div className="head">
-          <label htmlFor={id}>Items come from</label>
-        </div>
-        <select
-          id={id}
-          className="input"
-          disabled={readOnly}
-          value={from}
-          onChange={({ target }) => {
-            setPicked(target.value);
-            if (given.length)
-              onChange(
-                given.reduce((made, key) => withKey(made, key, undefined), options),
-                "items",
-              );
-          }}
-        >
-          {Object.entries(ITEMS).map(([key, name]) => (
-            <option key={key} value={key}>
-              {name}
-            </option>
-          ))}
-        </select>
-      </div>
-      <Properties
-        schema={{
-          ...only(labelled(schema, labels), given.length ? given : [from]),
-          required: keys,
-        }}
-        value={options}
-        onChange={(made, key = "") => {
-          setPicked(key);
-          onChange(made, key);
-        }}
-        partial
-      />
-      {!isDrawn && !readOnly && (
-        <Switch
-          label="Call a function"
-          hint="For each item, in the place of steps that are drawn inside."
-          on={!hasBody}
-          onChange={(on) => {
-            onChange(withKey(options, "scatter", on ? "" : undefined), "scatter");
-            onLane?.("body", !on);
-          }}
-        />
-      )}
-      {!hasBody && (
-        <Field
-          schema={BODY}
-          title="Function"
-          label="Function"
-          path="scatter"
-          value={options.scatter}
-          onChange={(name) => onChange({ ...options, scatter: name ?? "" }, "scatter")}
-        />
-      )}
-    </>
-  );
-}

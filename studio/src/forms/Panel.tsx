@@ -3,7 +3,7 @@
 import { TriangleAlert } from "lucide-react";
 import { type ReactNode, useId } from "react";
 import type { Schemas } from "../api/client";
-import type { Drawing, Lane } from "../graph/drawing";
+import { type Drawing, indexOf, type Lane } from "../graph/drawing";
 import { Prose } from "../ui/Prose";
 import { Hint } from "./Field";
 import { usePlace } from "./place";
@@ -93,7 +93,7 @@ type LaneProps = {
 };
 
 export function LaneSwitch({ drawing, box, name, onLane }: LaneProps) {
-  const lane = drawing.lanes.find((each) => each.box === box && each.name === name);
+  const lane = indexOf(drawing).lane(box, name);
   const isFilled = drawing.boxes.some((each) => each.lane === lane?.key);
   const [label, hint] = LANES[name] as [string, string];
   const { readOnly } = usePlace();

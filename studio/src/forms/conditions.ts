@@ -47,7 +47,7 @@ export function takesValue(comparison: Comparison): boolean {
 }
 
 /** A bare name is one of `root`'s. Undefined if it is no field at all. */
-export function fieldOf(typed: string, root: string): string | undefined {
+function fieldOf(typed: string, root: string): string | undefined {
   const text = typed.trim();
   return [text, `${root}.${text}`].find((each) => new RegExp(`^${FIELD}$`, "s").test(each));
 }

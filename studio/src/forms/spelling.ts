@@ -1,6 +1,6 @@
 /** Numbers, durations and times, between how they are typed and how they are kept. */
 
-export const UNITS = { ms: 0.001, s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 };
+const UNITS = { ms: 0.001, s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 };
 export type Unit = keyof typeof UNITS;
 export type Duration = { amount: string; unit: Unit; seconds: number };
 

@@ -3,7 +3,7 @@
 import { useQuery } from "@tanstack/react-query";
 import { Braces } from "lucide-react";
 import { useRef } from "react";
-import { api, body } from "../api/client";
+import { servedFlows } from "../flows/documents";
 import { Combo, Picker, type Suggestion } from "./Combo";
 import { Preview } from "./Preview";
 import { SECRET_NAME, useKnown, usePalette, usePlace, useSecrets, useSettled } from "./place";
@@ -167,11 +167,7 @@ const CRONS = {
 function OtherName(props: ControlProps) {
   const { format } = props.schema;
   const palette = usePalette().data;
-  const served = useQuery({
-    queryKey: ["forms", "flows"],
-    queryFn: () => body(api.GET("/api/flows")),
-    enabled: format === "flow",
-  }).data;
+  const served = useQuery({ ...servedFlows, enabled: format === "flow" }).data;
   const { draft, change, input } = useTyped(
     props,
     () => textOf(props.value),

@@ -9,10 +9,10 @@ import { bottom, overlap, type Point, type Rect, right } from "./route";
 export type Item = { width: number; height: number; inlet: number; at?: Point };
 /** From an item, at the height `y`, to another. Those of the main path are kept `straight`. */
 export type Link = { from: number; y: number; to: number; straight: boolean };
-export type Arranged = { places: Point[]; ways: (Point[] | undefined)[] };
+type Arranged = { places: Point[]; ways: (Point[] | undefined)[] };
 export type Arrange = (items: Item[], links: Link[]) => Promise<Arranged>;
 
-export const GAP = 40;
+const GAP = 40;
 const ROW_GAP = 24;
 
 const OPTIONS = {

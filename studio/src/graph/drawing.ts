@@ -41,6 +41,8 @@ function build(drawing: Drawing) {
     const box = owner(laneOf(key));
     return box ? [box, ...containers(box.key)] : [];
   };
+  /** With null, those of the flow itself. */
+  const lanesOf = grouped(ordered, (lane) => lane.box);
   return {
     boxes,
     lanes,
@@ -54,8 +56,8 @@ function build(drawing: Drawing) {
     owner,
     laneOf,
     containers,
-    /** With null, those of the flow itself. */
-    lanesOf: grouped(ordered, (lane) => lane.box),
+    lanesOf,
+    lane: (box: string | null, name: Lane["name"]) => lanesOf(box).find((it) => it.name === name),
     boxesIn: grouped(drawing.boxes, (box) => box.lane),
     from: grouped(drawing.wires, (wire) => wire.source),
     to: grouped(drawing.wires, (wire) => wire.target),

@@ -20,7 +20,7 @@ import { chipsOf, toneOfPort } from "./look";
 import { around, bottom, type Point, type Rect, right, route } from "./route";
 
 export const HEAD = 52;
-export const ROW = 22;
+const ROW = 22;
 export const WIDTH = 188;
 const NARROW = ["split", "gather", "end", "break", "continue"];
 const PAD = { x: 10, y: 20 };
@@ -29,8 +29,8 @@ const EMPTY = 220;
 export const NOTE = { width: 220, line: 18, letters: 30, least: 40 };
 
 /** `y` is from the top of the box. A spare port is `offered` at this x of its bottom edge until wired. */
-export type Port = { name: string; y: number; wired: boolean; offered?: number };
-export type Band = { lane: Lane; y: number; height: number; empty: boolean };
+type Port = { name: string; y: number; wired: boolean; offered?: number };
+type Band = { lane: Lane; y: number; height: number; empty: boolean };
 type Placed = Rect & { id: string; depth: number };
 export type BoxShape = Placed & {
   type: "box";

@@ -1,6 +1,6 @@
 /** Where an arrow key leads. */
 
-import type { Scene, Shape } from "./scene";
+import { HEAD, type Scene, type Shape } from "./scene";
 
 export const ARROWS: Record<string, [x: number, y: number]> = {
   ArrowLeft: [-1, 0],
@@ -30,7 +30,7 @@ export function walk(
   );
   if (dy > 0 && inner) return inner;
   const cost = (shape: Shape) => {
-    const middle = (each: Shape) => each.y + Math.min(each.height, 52) / 2;
+    const middle = (each: Shape) => each.y + Math.min(each.height, HEAD) / 2;
     const [x, y] = [shape.x - here.x, middle(shape) - middle(here)];
     const [ahead, aside] = dx ? [x * dx, y] : [y * dy, x];
     return ahead <= 4 ? Infinity : ahead + 2 * Math.abs(aside) - (wired.has(shape.id) ? 1e6 : 0);

@@ -1,12 +1,14 @@
 /** The open waits of all runs, each with a form for its answer. */
 
 import { ChevronLeft, ChevronRight, Clock, Hand, Inbox as InboxIcon } from "lucide-react";
-import { useEffect, useState } from "react";
+import { useState } from "react";
 import { Link } from "wouter";
 import { useSession } from "../api/session";
 import { AnswerForm } from "../forms/AnswerForm";
+import { useNow } from "../runs/time";
 import { Button } from "../ui/Button";
 import { Empty, Pending } from "../ui/Notice";
+import { number } from "../values/plain";
 import { Value } from "../values/Value";
 import { fromNow, useCounts, useSteady, useWaits, type Wait } from "./waits";
 import "./inbox.css";
@@ -35,7 +37,7 @@ export function Inbox() {
           <option value="">All flows</option>
           {[...counts, ...(isListed ? [] : [{ flow, waits: 0 }])].map((each) => (
             <option key={each.flow} value={each.flow}>
-              {`${each.flow} (${each.waits.toLocaleString("en")})`}
+              {`${each.flow} (${number(each.waits)})`}
             </option>
           ))}
         </select>
@@ -142,12 +144,7 @@ function Card({ wait, isOpen }: { wait: Wait; isOpen: boolean }) {
 }
 
 function Deadline({ time }: { time: number }) {
-  const [now, setNow] = useState(Date.now);
-  useEffect(() => {
-    const timer = setInterval(() => setNow(Date.now()), 1000);
-    return () => clearInterval(timer);
-  }, []);
-  const left = time - now / 1000;
+  const left = time - useNow(true, 1000);
   return (
     <span
       className={`badge ${left < 3600 ? "soon" : ""}`}

@@ -5,9 +5,9 @@ import { useState } from "react";
 import { api, body, type Schemas } from "../api/client";
 import { Dialog } from "../ui/Dialog";
 import { Pending } from "../ui/Notice";
+import { number } from "../values/plain";
 import { Value } from "../values/Value";
 import { Pager } from "./Pager";
-import { number } from "./status";
 
 type Cut = Schemas["Cut"];
 type Props = { run: string; excerpt: Schemas["Excerpt"]; depth?: number };

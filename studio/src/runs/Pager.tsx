@@ -1,6 +1,6 @@
 import { ChevronLeft, ChevronRight } from "lucide-react";
 import { IconButton } from "../ui/Button";
-import { number } from "./status";
+import { number } from "../values/plain";
 
 type Props = {
   start: number;

@@ -5,10 +5,11 @@ import { useState } from "react";
 import { api, body } from "../api/client";
 import { Button } from "../ui/Button";
 import { Pending } from "../ui/Notice";
+import { number } from "../values/plain";
 import { go, hrefOf } from "./address";
 import type { Row } from "./live";
 import { Pager } from "./Pager";
-import { nameOf, number, StatusIcon, toned } from "./status";
+import { nameOf, StatusIcon, toned } from "./status";
 import { lasting } from "./time";
 
 const PAGE = 50;

@@ -4,6 +4,7 @@ import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { Activity, ChevronRight, ChevronsLeft, SearchX } from "lucide-react";
 import { useEffect, useState } from "react";
 import { api, body, type Schemas } from "../api/client";
+import { servedFlows } from "../flows/documents";
 import { Button } from "../ui/Button";
 import { Empty, Pending } from "../ui/Notice";
 import { go, hrefOf } from "./address";
@@ -39,7 +40,7 @@ export function RunList({ query }: { query: URLSearchParams }) {
     placeholderData: keepPreviousData,
     refetchInterval: 1500,
   });
-  const served = useQuery({ queryKey: ["flows"], queryFn: () => body(api.GET("/api/flows")) });
+  const served = useQuery(servedFlows);
   const names = [...(served.data?.flows ?? []).map((each) => each.name), flow ?? ""];
   const flows = new Set([...names, ...(list.data?.runs ?? []).map((each) => each.flow)]);
   const isFiltered = status || flow || id;

@@ -1,9 +1,9 @@
 /** Says which item the boxes inside each scatter are of, and leads to the others. */
 
 import { Button } from "../ui/Button";
+import { number } from "../values/plain";
 import { hrefOf } from "./address";
 import type { Outline } from "./live";
-import { number } from "./status";
 
 const MOST = 3;
 

@@ -6,6 +6,7 @@ import { type KeyboardEvent, useState } from "react";
 import { api, body, type Schemas } from "../api/client";
 import { Button, IconButton } from "../ui/Button";
 import { Pending } from "../ui/Notice";
+import { number } from "../values/plain";
 import { go, hrefOf } from "./address";
 import { Excerpt } from "./Excerpt";
 import { ForkDialog } from "./ForkDialog";
@@ -13,7 +14,7 @@ import type { Outline, Row } from "./live";
 import { useNames } from "./names";
 import { Parts } from "./Parts";
 import { Questions } from "./Questions";
-import { Badge, Brief, hasEnded, number, statusOf } from "./status";
+import { Badge, Brief, hasEnded, statusOf } from "./status";
 import { Tries } from "./Tries";
 import { moment } from "./time";
 

@@ -3,9 +3,10 @@
 import { ChevronDown, ChevronRight, ChevronUp, LogIn } from "lucide-react";
 import { type KeyboardEvent, useEffect, useRef, useState } from "react";
 import { IconButton } from "../ui/Button";
+import { number } from "../values/plain";
 import type { Outline, Row } from "./live";
 import { type Scale, type Stretch, scaleOf, without } from "./scale";
-import { Brief, hasEnded, nameOf, number, StatusIcon, statusOf, toned } from "./status";
+import { Brief, hasEnded, nameOf, StatusIcon, statusOf, toned } from "./status";
 import { lasting, useNow } from "./time";
 import "./timeline.css";
 

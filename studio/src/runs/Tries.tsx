@@ -1,9 +1,10 @@
 /** A step's tries, the latest first, each with its failure, its logs and its events. */
 
 import type { Schemas } from "../api/client";
+import { number } from "../values/plain";
 import { Excerpt } from "./Excerpt";
 import { useNames } from "./names";
-import { Badge, Elapsed, number } from "./status";
+import { Badge, Elapsed } from "./status";
 import { lasting } from "./time";
 
 type Failure = {

@@ -1,20 +1,13 @@
 /** What the address says after `#/runs`. The router would decode an id, and drop the query. */
 
 import { useHashLocation } from "wouter/use-hash-location";
+import { decode } from "../flows/documents";
 
 type Query = Record<string, string | null | undefined>;
 
-function decoded(text: string): string {
-  try {
-    return decodeURIComponent(text);
-  } catch {
-    return text; // it was typed, with a bare %
-  }
-}
-
 export function useAddress() {
   const [path = "", ...query] = useHashLocation()[0].split("?");
-  return { id: decoded(path.slice("/runs/".length)), query: new URLSearchParams(query.join("?")) };
+  return { id: decode(path.slice("/runs/".length)), query: new URLSearchParams(query.join("?")) };
 }
 
 export function hrefOf(id: string, query: Query = {}): string {

@@ -15,9 +15,10 @@ import {
   Unplug,
   X,
 } from "lucide-react";
-import type { CSSProperties } from "react";
 import type { Schemas } from "../api/client";
 import type { Tone } from "../graph/GraphView";
+import { toned as inTone } from "../graph/shapes";
+import { counted, number } from "../values/plain";
 import type { Row } from "./live";
 import { lasting, useNow } from "./time";
 
@@ -42,12 +43,10 @@ const LOOKS: Record<Status, [string, Tone, LucideIcon]> = {
 
 export const nameOf = (status: Status) => LOOKS[status][0];
 export const toneOf = (status: Status) => LOOKS[status][1];
-export const toned = (status: Status) =>
-  ({ "--tone": `var(--${toneOf(status)})` }) as CSSProperties;
+export const toned = (status: Status) => inTone(toneOf(status));
 export const statusOf = (row: Row): Status => (row.undone === "completed" ? "undone" : row.status);
 export const hasEnded = (status: Status) =>
   ["completed", "failed", "cancelled", "timed_out"].includes(status);
-export const number = (count: number) => count.toLocaleString("en");
 
 export function StatusIcon({ status, silent }: { status: Status; silent?: boolean }) {
   const [name, , Icon] = LOOKS[status];
@@ -69,7 +68,7 @@ export function Elapsed({ start, end }: { start: number; end?: number | null }) 
   return lasting((end ?? now) - start);
 }
 
-export function progressOf({ progress, kind, status }: Row): string | undefined {
+function progressOf({ progress, kind, status }: Row): string | undefined {
   if (!progress) return;
   const { done, total, failed, showing } = progress;
   const of = total === null ? "" : ` of ${number(total)}`;
@@ -77,10 +76,7 @@ export function progressOf({ progress, kind, status }: Row): string | undefined 
     if (showing !== null) return `pass ${number(showing + 1)}${of}`;
     return status === "completed" && !done ? "no passes" : `${number(done)}${of} passes`;
   }
-  const count =
-    done === total || total === null
-      ? `${number(done)} item${done === 1 ? "" : "s"}`
-      : `${number(done)}${of}`;
+  const count = done === total || total === null ? counted(done, "item") : `${number(done)}${of}`;
   return failed ? `${count}, ${number(failed)} failed` : count;
 }
 

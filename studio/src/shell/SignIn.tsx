@@ -5,7 +5,10 @@ import { Dialog } from "../ui/Dialog";
 export function SignIn({ refused }: { refused: boolean }) {
   return (
     <Dialog title="Sign in to Anabranch">
-      <form className="sign-in" action={(form) => signIn(tokenIn(String(form.get("token"))))}>
+      <form
+        className="short-form sign-in"
+        action={(form) => signIn(tokenIn(String(form.get("token"))))}
+      >
         {refused && (
           <p role="alert">
             The server does not take that token. If it was restarted, it has printed a new link.

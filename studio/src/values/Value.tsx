@@ -5,7 +5,7 @@ import { type ReactNode, useMemo, useState } from "react";
 import { IconButton } from "../ui/Button";
 import { toast } from "../ui/toast";
 import { BlobView } from "./BlobView";
-import { counted, type Fields, glimpse, isBlob } from "./plain";
+import { counted, type Fields, glimpse, isBlob, number } from "./plain";
 import "./values.css";
 
 const PAGE = 50;
@@ -89,7 +89,7 @@ function Members({ value, run, depth, cuts }: Branch) {
       </ul>
       {length > PAGE && (
         <p className="more">
-          {`${(start + 1).toLocaleString("en")}–${end.toLocaleString("en")} of ${length.toLocaleString("en")}`}
+          {`${number(start + 1)}–${number(end)} of ${number(length)}`}
           <More disabled={start === 0} onClick={() => setFrom(Math.max(0, start - PAGE))}>
             Previous
           </More>

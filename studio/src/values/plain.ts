@@ -34,8 +34,10 @@ export function same(a: unknown, b: unknown): boolean {
   return isRecord(a) && isRecord(b) && same(Object.entries(a), Object.entries(b));
 }
 
+export const number = (count: number) => count.toLocaleString("en");
+
 export function counted(count: number, noun: string): string {
-  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+  return `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 export function sized(bytes: number): string {

@@ -245,3 +245,8 @@ def options_of(kind: str) -> dict[str, Option]:
     if kind in ("break", "continue"):
         return KINDS[kind] | NOTE | {"id": COMMON["id"]}
     return KINDS[kind] | (NOTE if kind in ("end", "goto") else COMMON)
+
+
+def kind_of(step: object) -> str | None:
+    """None for a step that is written short, and for what is no step."""
+    return next((key for key in step if key in KINDS), None) if isinstance(step, dict) else None

@@ -60,7 +60,7 @@ def _linked(part: Any, base: str) -> Any:
         made[key] = [
             {"port": port, "to": f"{base}#{_escaped(to)}"} for port, to in part[key].items()
         ]
-    kind = next((key for key in part if key in grammar.KINDS), None)
+    kind = grammar.kind_of(part)
     id = f"end:{part['end']}" if kind == "end" else made.pop("id", None)
     for key in part.keys() & _BODIES:
         # The body of a scatter is a flow of its own, whose ids may be used outside it too.

@@ -10,7 +10,7 @@ import msgspec
 
 from anabranch.authoring.base import name_of
 from anabranch.authoring.flow import Flow
-from anabranch.authoring.ids import destination
+from anabranch.authoring.ids import container_id, destination, gather_id, usual_id
 from anabranch.authoring.lower import END_OF_BODY, RESULT
 from anabranch.authoring.nodes import Node
 from anabranch.expressions.texts import has_expression
@@ -165,7 +165,8 @@ class _Writer:
                 }
                 step = {key: each for key, each in step.items() if key != "rejoin"}
                 step |= {"split": inner} | gather
-                usual = f"split:{next((each[0].id for each in branches.values() if each), '')}"
+                first = next((each[0] for each in branches.values() if each), None)
+                usual = None if first is None else usual_id("split", first.id, first.kind)
             if (self._flat or placement.id != usual) and not isinstance(placement, g.Terminal):
                 step = {"id": placement.id} | step
             routes = self._routes(flow, last, _first(placements[at : at + 1], end))
@@ -189,21 +190,21 @@ class _Writer:
 
     # Each kind of placement
 
-    def _step(self, flow: Definition, each: g.Placement) -> tuple[Tree, str]:
-        """A step, and the id that it has unless it is given one."""
+    def _step(self, flow: Definition, each: g.Placement) -> tuple[Tree, str | None]:
+        """A step, and the id that it has unless it is given one, if that is known."""
         kind = "end" if isinstance(each, g.Terminal) else each.kind
         plain = _given(**{key: self._setting(each, key) for key in grammar.KINDS.get(kind, ())})
         match each:
             case g.Single():
                 return self._single(flow, each)
             case g.Split():
-                return {"split": _targets(each.routes)} | plain | _given(rejoin=each.gather), ""
+                return {"split": _targets(each.routes)} | plain | _given(rejoin=each.gather), None
             case g.Gather():
                 rules = {path: self._code(flow, rule) for path, rule in each.merge.items()}
-                return {"gather": each.join} | plain | _given(merge=rules), ""
+                return {"gather": each.join} | plain | _given(merge=rules), None
             case g.Scatter():
                 called = each.function and name_of(flow.code[each.function].function)
-                return self._scatter(flow, each, plain), f"scatter:{called}" if called else ""
+                return self._scatter(flow, each, plain), called and container_id("scatter", called)
             case g.Loop():
                 asked = _given(until=self._code(flow, each.until), skip=self._code(flow, each.skip))
                 return {"loop": self._body(flow, each.body)} | plain | asked, _usual(each)
@@ -217,7 +218,7 @@ class _Writer:
                 asked = _given(**{key: self._code(flow, each.key_function)})
                 return {"wait": each.id} | plain | asked, each.id
             case g.Sleep():
-                return {"sleep": each.seconds}, ""
+                return {"sleep": each.seconds}, None
             case g.Terminal():
                 if each.start is not None:
                     plain["start"] = self._include(flow.starts[each.start].definition)
@@ -345,13 +346,11 @@ def _first(placements: list[g.Placement], otherwise: str) -> str:
     return placements[0].id if placements else otherwise
 
 
-def _usual(container: g.Loop | g.Try) -> str:
-    """The id that it would get from its first step. Empty if only loading it would tell."""
-    first = next(iter(container.body.placements), None)
-    if first is None or isinstance(first, g.Sleep):
-        return ""
-    is_plain = container.body.entrypoints == {"main": first.id}
-    return f"{container.kind}:{first.id}" if is_plain else ""
+def _usual(container: g.Loop | g.Try) -> str | None:
+    body = container.body
+    if not body.placements or body.entrypoints != {"main": (first := body.placements[0]).id}:
+        return None
+    return usual_id(container.kind, first.id, first.kind)
 
 
 def _targets(routes: dict[str, str]) -> Tree:
@@ -361,7 +360,7 @@ def _targets(routes: dict[str, str]) -> Tree:
 def _branches(placements: list[g.Placement], at: int) -> dict[str, list[g.Placement]] | None:
     """What stands between a split and its own gather, if that is its branches in turn."""
     split = placements[at]
-    if not isinstance(split, g.Split) or split.gather != f"{split.id}:gather":
+    if not isinstance(split, g.Split) or split.gather != gather_id(split.id):
         return None
     found: dict[str, list[g.Placement]] = {name: [] for name in split.routes}
     ahead = [(name, id) for name, id in split.routes.items() if id != split.gather][::-1]

@@ -23,6 +23,7 @@ from anabranch.model.errors import FlowError, UsageError
 _SHORT = 72
 """The most characters of a list or mapping that is put on one line."""
 _MERGE = "<<"
+_BREAK = re.compile(r"(\r\n|\n|\r)")
 _PLAIN = re.compile(r"[\w(/$][^\n]*(?<![\s:])")
 _ENDS_A_LINE = re.compile(r" *,? *(#.*)?\n( *(#.*)?\n)* *[\]}]?")
 _resolve = yaml.resolver.Resolver().resolve
@@ -30,22 +31,16 @@ _resolve = yaml.resolver.Resolver().resolve
 
 def spliced(data: bytes, file: str, tree: Any, origins: Mapping[Path, Path | None]) -> bytes:
     """`origins` has the path in the old tree of each step, by its new one, or None if it is new."""
-    encoding: str = json.detect_encoding(data)
     old = plain(parse(data, file))
     if same(old, tree):
         return data
-    mark = data[:2] if encoding == "utf-16" else b""
-    encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(mark, encoding)
-    parts = re.split(r"(\r\n|\n|\r)", data[len(mark) :].decode(encoding))
-    lines, breaks = parts[::2], parts[1::2]
-    text = _Splicer("\n".join(lines) + "\n" * bool(lines[-1]), old, origins).document(tree)
-    had = dict(zip(lines, breaks, strict=False))
-    [(usual, _)] = Counter(breaks or ["\n"]).most_common(1)
-    ended = "".join(line + had.get(line, usual) for line in text.split("\n")[:-1])
+    text = text_of(data)
+    is_ended = text.endswith("\n")
+    text = _Splicer(text + "\n" * (not is_ended), old, origins).document(tree)
     # A text in a block may need its last line break.
-    for each in (*[ended.rstrip("\r\n")] * bool(lines[-1]), ended):
+    for each in (*[text.rstrip("\n")] * (not is_ended), text):
         try:
-            if same(plain(parse(made := mark + each.encode(encoding), file)), tree, ordered=False):
+            if same(plain(parse(made := encoded_like(data, each), file)), tree, ordered=False):
                 return made
         except FlowError as error:
             if "deep" in str(error) or " MB" in str(error):
@@ -54,6 +49,24 @@ def spliced(data: bytes, file: str, tree: Any, origins: Mapping[Path, Path | Non
         "This change cannot be written without upsetting how the file is laid out. "
         "Make it in the file itself."
     )
+
+
+def text_of(data: bytes) -> str:
+    """With line feeds, whatever the file's line breaks are."""
+    return _BREAK.sub("\n", data.decode(json.detect_encoding(data)))
+
+
+def encoded_like(data: bytes, text: str) -> bytes:
+    """A text with line feeds, in a file's encoding. Each line keeps the break that it has there."""
+    encoding: str = json.detect_encoding(data)
+    parts = _BREAK.split(data.decode(encoding))
+    had = dict(zip(parts[::2], parts[1::2], strict=False))
+    [(usual, _)] = Counter(parts[1::2] or ["\n"]).most_common(1)
+    *lines, last = text.split("\n")
+    ended = "".join(line + had.get(line, usual) for line in lines) + last
+    mark = data[:2] if encoding == "utf-16" else b""
+    encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(mark, encoding)
+    return mark + ended.encode(encoding, "replace")
 
 
 class _Splicer:

@@ -9,6 +9,7 @@ from anabranch.formats.documents.names import Names
 from anabranch.formats.documents.splicing import spliced
 from anabranch.formats.documents.text import apart, parse, stem
 from anabranch.formats.documents.tree import Path, plain
+from anabranch.formats.drawings.faults import faults_of
 from anabranch.formats.drawings.graph import Graph
 from anabranch.formats.drawings.shape import Box, Drawing, DrawnFault
 from anabranch.formats.drawings.sketch import NOT_SETTINGS, Sketch, canvas_of, flow_at
@@ -20,11 +21,6 @@ from anabranch.state import hints
 
 _PATH = re.compile(r"\w+(\.\w+)*")
 _MOST_PATHS = 2000
-_ADVICE = {
-    r"Has no route for (.*?)\. Add `route: .*": r"Nothing is wired to \1. Wire each port to a box, "
-    "or to the end.",
-    r"Can never run, because no route leads to it\.": "Can never run, because no wire leads to it.",
-}
 
 
 class Edited(NamedTuple):
@@ -69,10 +65,10 @@ class Document:
         return self._sketches[name]
 
     def faults(self, flow: str | None = None) -> list[DrawnFault]:
-        return _reworded(self.sketch(flow).faults())
+        return faults_of(self.sketch(flow))
 
     def paths(self, flow: str | None = None) -> list[str]:
-        return _paths(self.sketch(flow), self._survey)
+        return _paths(self.sketch(flow))
 
     def edit(self, drawing: Drawing, flow: str | None = None) -> Edited:
         """The file with this drawing in the place of one of its flows."""
@@ -88,24 +84,26 @@ class Document:
             others = {key: old.flow[key] for key in ("flows", "canvas") if key in old.flow}
             return _with(self.tree, within, in_order(settings | steps | others, old.flow))
 
+        def sketched(tree: Any) -> Sketch:
+            survey = Survey(tree, self.file, self._names)
+            return Sketch(tree, within, name if within else _name(tree, self.file), survey)
+
         if graph.is_unchanged():
             own = {key: old.flow[key] for key in NOT_SETTINGS[:4] if key in old.flow}
             tree, origins = document(own), {}
-            survey = Survey(tree, self.file, self._names)
-            new = Sketch(tree, within, name if within else _name(tree, self.file), survey)
+            new = sketched(tree)
             keys = {key: each.box["key"] for key, each in graph.was.items()}
         else:
             writer = self._writer(graph, document({"steps": loose_steps(graph)}), within)
             while True:
                 steps: dict[Path, Step] = {}
                 tree = document(unwrapped(writer.flow(), within, steps))
-                survey = Survey(tree, self.file, self._names)
-                new = Sketch(tree, within, name if within else _name(tree, self.file), survey)
+                new = sketched(tree)
                 keys = {
                     each.key: new.at[at] for at, each in steps.items() if each.key and at in new.at
                 }
                 ids = {key: new.written[each].box["id"] for key, each in keys.items()}
-                if not writer.mend(ids):
+                if not writer.ids.mend(ids):
                     break
             keys |= {
                 gather: partner
@@ -115,15 +113,17 @@ class Document:
             origins = {path: each.origin for path, each in steps.items()}
         tree = _with(tree, within, _with_canvas(flow_at(tree, within), drawing, keys, old))
         theirs = {each: key for key, each in keys.items()}
-        faults = [each | {"box": theirs.get(each["box"] or "")} for each in new.faults()]
+        faults: list[DrawnFault] = [
+            {**it, "box": theirs.get(it["box"] or "")} for it in faults_of(new)
+        ]
         found = {key: new.written[each] for key, each in keys.items()}
         return Edited(
             spliced(self.data, self.file, tree, origins),
             _name(tree, self.file),
             {key: each.box for key, each in found.items()},
             {key: each.runs for key, each in found.items()},
-            _reworded(faults),
-            _paths(new, survey),
+            faults,
+            _paths(new),
         )
 
     def _writer(self, graph: Graph, loose: Any, within: Path) -> Writer:
@@ -146,6 +146,11 @@ def _with_canvas(flow: Any, drawing: Drawing, keys: dict[str, str], old: Sketch)
     def pair(numbers: Any) -> list[float]:
         return [int(each) if each == int(each) else each for each in numbers]
 
+    def notes(drawing: Drawing) -> list[dict[str, Any]]:
+        return [
+            {k: v if k == "text" else pair(v) for k, v in it.items()} for it in drawing["notes"]
+        ]
+
     boxes = [each for each in drawing["boxes"] if each["key"] in keys]
     at = {keys[each["key"]]: each["at"] for each in boxes if each["at"] is not None}
     had = canvas_of(old.flow)
@@ -158,10 +163,7 @@ def _with_canvas(flow: Any, drawing: Drawing, keys: dict[str, str], old: Sketch)
         "collapsed": list(
             in_order({keys[it["key"]]: 0 for it in boxes if it["collapsed"]}, had.collapsed)
         ),
-        "notes": [
-            {key: each if key == "text" else pair(each) for key, each in note.items()}
-            for note in drawing["notes"]
-        ],
+        "notes": notes(drawing),
     }
     written = old.flow.get("canvas")
     shown = {key: each for key, each in made.items() if each}
@@ -170,8 +172,7 @@ def _with_canvas(flow: Any, drawing: Drawing, keys: dict[str, str], old: Sketch)
         {key: tuple(each) for key, each in at.items()}
         == {each["key"]: each["at"] for each in drawn["boxes"] if each["at"]}
         and set(made["collapsed"]) == {each["key"] for each in drawn["boxes"] if each["collapsed"]}
-        and made["notes"]
-        == [{k: v if k == "text" else pair(v) for k, v in it.items()} for it in drawn["notes"]]
+        and made["notes"] == notes(drawn)
     )
     if is_same:
         return flow
@@ -180,17 +181,10 @@ def _with_canvas(flow: Any, drawing: Drawing, keys: dict[str, str], old: Sketch)
     return rest | ({"canvas": canvas} if shown else {})
 
 
-def _reworded(faults: list[Any]) -> list[DrawnFault]:
-    for fault in faults:
-        for written, drawn in _ADVICE.items():
-            fault["message"] = re.sub(written, drawn, fault["message"])
-    return faults
-
-
-def _paths(sketch: Sketch, survey: Survey) -> list[str]:
+def _paths(sketch: Sketch) -> list[str]:
     """The state's fields, and the paths that steps write to."""
     settings, found = sketch.drawing["settings"], dict[str, None]()
-    flow = survey.flows.get(str(settings["name"]))
+    flow = sketch.survey.flows.get(str(settings["name"]))
     if flow is not None:
         found |= dict.fromkeys(state_paths(flow.state, flow.definition.defaults))
     for key, each in sketch.written.items():

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from anabranch.formats.documents.grammar import BARE, FLOW, KINDS, options_of
+from anabranch.formats.documents.grammar import BARE, FLOW, kind_of, options_of
 from anabranch.formats.documents.names import Names
 from anabranch.formats.documents.text import YAML, bytes_of
 from anabranch.model.errors import Conflict, UsageError
@@ -77,7 +77,7 @@ def looks_like_a_flow(tree: Any, names: Names) -> bool:
     def is_a_step(step: Any) -> bool:
         if not isinstance(step, dict):
             return isinstance(step, str) and (step in BARE or step in known)
-        kind = next((key for key in step if key in KINDS), None)
+        kind = kind_of(step)
         others = step.keys() - options_of(kind or "node").keys()
         return len(others) <= 1 if kind else not others.isdisjoint(known)
 

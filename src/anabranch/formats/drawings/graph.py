@@ -5,7 +5,7 @@ from typing import Any
 
 from anabranch.formats.documents.tree import same
 from anabranch.formats.drawings.shape import Box, Drawing, Lane
-from anabranch.formats.drawings.sketch import Sketch, Written
+from anabranch.formats.drawings.sketch import CONTAINERS, Sketch, Written
 from anabranch.formats.drawings.values import restored
 from anabranch.model.errors import UsageError
 
@@ -124,6 +124,12 @@ class Graph:
         had = self.old.scope(self.was[key].box["key"])
         return (had and self.now.get(had[:-1], had)) != (self.scope(self.lane_of(key)) or "")
 
+    def has_body(self, key: str) -> bool:
+        box = self.boxes[key]
+        is_named = box["kind"] == "scatter" and isinstance(box["options"].get("scatter"), str)
+        is_filled = bool(self.members.get(self.held[key].get("body", "")))
+        return box["kind"] in CONTAINERS and (is_filled or not is_named)
+
     def lane_of(self, key: str) -> str:
         return self.boxes[key]["lane"] if key in self.boxes else key
 
@@ -139,10 +145,12 @@ class Graph:
 
     def _is_as_it_was(self, key: str, old: Box) -> bool:
         box = self.boxes[key]
-        return box["lane"] == self.now[old["lane"]] and same_options(box["options"], old["options"])
+        return box["lane"] == self.now[old["lane"]] and _same_options(
+            box["options"], old["options"]
+        )
 
 
-def same_options(one: dict[str, Any], other: dict[str, Any]) -> bool:
+def _same_options(one: dict[str, Any], other: dict[str, Any]) -> bool:
     return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
 
 

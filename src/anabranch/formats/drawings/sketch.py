@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from anabranch.authoring import steps as s
-from anabranch.authoring.ids import candidates
+from anabranch.authoring.ids import candidates, gather_id
 from anabranch.authoring.lower import END_OF_BODY, Placed, Ports
 from anabranch.authoring.nodes import Node
-from anabranch.formats.documents.grammar import BARE, KINDS, WIRED, options_of
+from anabranch.formats.documents.grammar import BARE, WIRED, kind_of, options_of
 from anabranch.formats.documents.names import parameters_of
 from anabranch.formats.documents.options import Canvas
 from anabranch.formats.documents.tree import Path
-from anabranch.formats.drawings.shape import MAIN, Box, Drawing, DrawnFault, lane_key, unique
+from anabranch.formats.drawings.shape import MAIN, Box, Drawing, lane_key, unique
 from anabranch.formats.drawings.survey import Survey
 from anabranch.model.graph import FAILED
 from anabranch.runtime.code import Parameter
@@ -23,7 +23,7 @@ from anabranch.runtime.code import Parameter
 ENDS = ("end", "break", "continue")
 GATHERING = ("join", "on_error", "losers", "merge", "report")
 NOT_SETTINGS = ("pre", "entrypoints", "steps", "post", "flows", "canvas")
-BODIES = {"loop": "body", "try": "body", "group": "body", "scatter": "body"}
+CONTAINERS = ("loop", "try", "group", "scatter")
 
 
 class Anchor(NamedTuple):
@@ -89,7 +89,7 @@ class Sketch:
     """One flow of a tree. `within` is the path to it."""
 
     def __init__(self, tree: Any, within: Path, name: str, survey: Survey) -> None:
-        self._placed, self._survey, self._within = survey.placed, survey, within
+        self._placed, self.survey, self.within = survey.placed, survey, within
         self.flow = flow = flow_at(tree, within)
         settings = {key: each for key, each in flow.items() if key not in NOT_SETTINGS}
         self.drawing = Drawing(
@@ -118,7 +118,7 @@ class Sketch:
         return self._scopes[key]
 
     def step_at(self, path: Path) -> Any:
-        return flow_at(self.flow, path[len(self._within) :])
+        return flow_at(self.flow, path[len(self.within) :])
 
     # Lanes and sequences
 
@@ -144,7 +144,7 @@ class Sketch:
         steps = list(_steps(body, path))
         targets: list[Target] = []
         for at, step in steps:
-            if isinstance(step, dict) and _kind(step) == "goto" and step["goto"] is not None:
+            if isinstance(step, dict) and kind_of(step) == "goto" and step["goto"] is not None:
                 targets.append(Jump(text_of(step["goto"])))
             else:
                 targets.append(self._key(at, step, lane))
@@ -172,7 +172,7 @@ class Sketch:
         if placed := self._placed.get(path):
             return placed.id
         given = step.get("id") if isinstance(step, dict) else None
-        return text_of(given or _kind(step) or (step if isinstance(step, str) else "") or "step")
+        return text_of(given or kind_of(step) or (step if isinstance(step, str) else "") or "step")
 
     def _target(self, to: Any, path: Path, lane: str, end: Target, anchor: Anchor) -> Target:
         if isinstance(to, str | int) and to != "":
@@ -198,7 +198,7 @@ class Sketch:
             if kind == "flow" or isinstance(named, str):
                 names = named if isinstance(named, list) else [named]
                 written.runs = [each for each in names if isinstance(each, str)]
-        if kind in BODIES and not written.runs:
+        if kind in CONTAINERS and not written.runs:
             inner = f"{key}/" if kind == "scatter" else scope
             self._lane(box, "body", options.pop(kind), (*path, kind), inner)
         for part in ("catch", "finally") * (kind == "try"):
@@ -215,7 +215,7 @@ class Sketch:
             if options.get("undo") is not None:
                 self._lane(written.box, "undo", options.pop("undo"), (*path, "undo"), scope)
         ports = ports_of(kind, placed)
-        written.box["ports"], written.box["spare"] = listed(kind, ports, routes)
+        written.box["ports"], written.box["spare"] = _listed(kind, ports, routes)
         for port in ports.onward:
             if port not in routes and port not in ports.required:
                 self._wires.append((key, port, following, lane))
@@ -257,7 +257,7 @@ class Sketch:
         own = {name: options.pop(name) for name in GATHERING if name in options}
         own = {"gather": own.pop("join", "all")} | own
         made = self._box(
-            gather, lane, "gather", own, f"{box['id']}:gather", path, split.step, Anchor(key)
+            gather, lane, "gather", own, gather_id(box["id"]), path, split.step, Anchor(key)
         )
         split.partner, split.is_nested, made.is_nested = gather, True, True
         return made
@@ -299,37 +299,6 @@ class Sketch:
             box["at"], box["collapsed"] = canvas.boxes.get(box["key"]), box["key"] in collapsed
         self.drawing["notes"] = msgspec.to_builtins(canvas.notes)
 
-    def faults(self) -> list[DrawnFault]:
-        return [self._fault(*each) for each in self._survey.faults]
-
-    def _fault(self, fault: Any, path: Path | None) -> DrawnFault:
-        message, depth = fault.message[:1].upper() + fault.message[1:], len(self._within)
-        if path is None:
-            return {"message": str(fault), "box": None, "option": None}
-        if path[:depth] != self._within or (path[depth:][:1] == ("flows",) and path[1:]):
-            where = f"In the flow {path[1]!r}" if path[:1] == ("flows",) else "In the main flow"
-            text = ": ".join(filter(None, (where, fault.place, fault.message)))
-            return {"message": text, "box": None, "option": None}
-        size = next((n for n in range(len(path), 0, -1) if path[:n] in self.at), None)
-        if size is None:
-            setting = next((key for key in path[depth:][:1] if key not in NOT_SETTINGS), None)
-            return {"message": message, "box": None, "option": str(setting) if setting else None}
-        written, rest = self.written[self.at[path[:size]]], path[size:]
-        if written.is_nested and written.partner and rest[:1] and rest[0] in (*GATHERING, "route"):
-            written = self.written[written.partner]
-        option = self._option(written, rest)
-        return {"message": message, "box": written.box["key"], "option": option}
-
-    def _option(self, written: Written, rest: Path) -> str | None:
-        options, first = written.box["options"], rest[0] if rest else None
-        if first is not None and first in ("with", written.short):
-            given = options.get("with")
-            names = list(given) if isinstance(given, dict) else []
-            if rest[1:] and rest[1] in (*names, "into"):
-                return "into" if rest[1] == "into" else f"with.{rest[1]}"
-            return f"with.{names[0]}" if names and first != "with" else None
-        return "gather" if first == "join" else str(first) if first in options else None
-
 
 def canvas_of(flow: Any) -> Canvas:
     with suppress(msgspec.ValidationError):  # which is among the flow's faults
@@ -337,7 +306,7 @@ def canvas_of(flow: Any) -> Canvas:
     return Canvas()
 
 
-def listed(kind: str, ports: Ports, wired: Any) -> tuple[list[str], list[str]]:
+def _listed(kind: str, ports: Ports, wired: Any) -> tuple[list[str], list[str]]:
     """A box's ports, and its spare ones."""
     own = list(ports.onward)
     spare = dict.fromkeys([*(ports.others or ()), *[FAILED] * (kind not in ENDS), *wired])
@@ -351,10 +320,6 @@ def _steps(body: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         yield path, body
 
 
-def _kind(step: Any) -> str | None:
-    return next((key for key in step if key in KINDS), None) if isinstance(step, dict) else None
-
-
 def _long(step: Any, placed: Placed | None) -> tuple[str, dict[str, Any] | None, str | None]:
     """A step's kind, its long form, and the name that it goes by if it is written short.
 
@@ -366,7 +331,7 @@ def _long(step: Any, placed: Placed | None) -> tuple[str, dict[str, Any] | None,
         step = {step: None}
         kind, short = None, next(iter(step))
     elif isinstance(step, dict):
-        kind = _kind(step)
+        kind = kind_of(step)
         names = [key for key in step if key not in options_of("node")] or ["note"]
         short = None if kind or names[0] not in step else names[0]
     else:

@@ -47,9 +47,9 @@ def spelt(
         given, into = given | into, {}
     first = next(iter(declared), None)
     if short and given:
-        stands_alone = given.get(first) is not None and isinstance(given[first], dict) == is_mapping
+        is_alone = given.get(first) is not None and isinstance(given[first], dict) == is_mapping
         was_alone = value is not None and not isinstance(value, dict)
-        if stands_alone and (is_mapping or was_alone or (value is None and len(given) == 1)):
+        if is_alone and (is_mapping or was_alone or (value is None and len(given) == 1)):
             others = {key: each for key, each in given.items() if key != first}
             return {short: given[first]} | ({"with": others} if others else {}) | into | rest
         if not is_mapping:

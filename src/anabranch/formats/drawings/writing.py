@@ -1,18 +1,17 @@
 """From a drawing to the steps of a document, nested as a person would type them."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from anabranch.authoring.lower import END_OF_BODY, Placed, Ports
 from anabranch.formats.documents.tree import Path, same
 from anabranch.formats.drawings.graph import Graph
+from anabranch.formats.drawings.naming import Ids
 from anabranch.formats.drawings.nesting import Nesting
-from anabranch.formats.drawings.shape import MAIN, Box, unique
+from anabranch.formats.drawings.pairing import lead_on, nests, partners_of
+from anabranch.formats.drawings.shape import MAIN, Box
 from anabranch.formats.drawings.sketch import (
-    BODIES,
     ENDS,
-    GATHERING,
     Anchor,
     declared_by,
     ports_of,
@@ -55,174 +54,20 @@ class Writer:
     ) -> None:
         self._graph, self._loose, self._flows = graph, loose, flows
         self.ports = {key: self._ports(box) for key, box in graph.boxes.items()}
-        self.forced: set[str] = set()
-        """The boxes that turned out to need their ids written."""
-        self._renamed: set[str] = set()
-        self._partners: dict[str, str] = {}
-        self._pair()
-        self._lead_on()
-        pairs = {key: each for key, each in self._partners.items() if self._nests(key, each)}
+        self._partners = partners = partners_of(graph, self.ports)
+        lead_on(graph, self.ports, partners)
+        pairs = {key: each for key, each in partners.items() if nests(graph, key, partners)}
         splits = {key for key, box in graph.boxes.items() if box["kind"] == "split"}
         forks = {key for key in splits - pairs.keys() if key not in self._partners}
         self._nesting = Nesting(graph, self.ports, pairs, forks)
         self.pairs = self._nesting.pairs
-        self.ids: dict[str, str] = {}
-        self._taken: dict[str | None, set[str]] = defaultdict(set)
-        self._identify()
+        self.ids = Ids(graph, loose, self.ports, self._nesting)
 
     def _ports(self, box: Box) -> Ports:
         if box["kind"] != "split":
             return ports_of(box["kind"], self._loose[box["key"]])
         names = box["options"].get("split")
         return Ports(list(dict.fromkeys(map(text_of, names if isinstance(names, list) else ()))))
-
-    # What is left unsaid in a drawing
-
-    def _pair(self) -> None:
-        """Gives each split its gather: the one it had, or the first that its branches reach."""
-        graph = self._graph
-        for key, box in graph.boxes.items():
-            if box["kind"] != "split":
-                continue
-            wires = graph.wires[key]
-            graph.wires[key] = {
-                port: wires[port] for port in self.ports[key].onward if port in wires
-            }
-        for key in [key for key, box in graph.boxes.items() if box["kind"] == "split"]:
-            was, box = graph.was.get(key), graph.boxes[key]
-            had = graph.now.get(was.partner or "") if was else None
-            found = self._gathers(key)
-            if had and graph.lane_of(had) == box["lane"] and (had in found or not found):
-                self._partners[key] = had
-            elif found:
-                is_as_written = was and not was.partner and found[0] in graph.was
-                if not is_as_written or box["options"].get("needs"):
-                    self._partners[key] = found[0]
-
-    def _gathers(self, split: str) -> list[str]:
-        return [key for key in self._branches(split) if self._graph.boxes[key]["kind"] == "gather"]
-
-    def _branches(self, split: str, *, until: str | None = None) -> list[str]:
-        """What its branches reach, up to a gather. The gathers of inner splits are left out."""
-        graph = self._graph
-        lane, found = graph.lane_of(split), []
-        seen, ahead = {split}, [(to, 0) for to in graph.wires[split].values()]
-        for key, depth in ahead:
-            if key in seen or key not in graph.boxes or graph.boxes[key]["lane"] != lane:
-                continue
-            seen.add(key)
-            kind = graph.boxes[key]["kind"]
-            if kind != "gather" or not depth or until:
-                found.append(key)
-            if key != until and (kind != "gather" or depth):
-                inner = depth + (kind == "split") - (kind == "gather")
-                ahead += [(to, inner) for to in graph.wires[key].values()]
-        return found
-
-    def _lead_on(self) -> None:
-        """An unwired port ends its branch, whose changes would otherwise be lost, or its lane."""
-        graph, ends = self._graph, dict[str, str]()
-        regions = {
-            split: [split, *self._branches(split, until=gather)]
-            for split, gather in self._partners.items()
-        }
-        for split in sorted(regions, key=lambda each: -len(regions[each])):
-            gather = self._partners[split]
-            ends |= {key: gather for key in regions[split] if key != gather}
-        for key, box in graph.boxes.items():
-            ports = self.ports[key]
-            for port in ports.onward:
-                if port not in ports.required and (key, port) not in graph.astray:
-                    graph.wires[key].setdefault(port, ends.get(key, box["lane"]))
-
-    def _nests(self, split: str, gather: str) -> bool:
-        graph = self._graph
-        was, options = graph.was.get(gather), graph.boxes[gather]["options"]
-        is_own = was is None or (was.is_nested and graph.now.get(was.anchor.key) == split)
-        is_shared = sum(each == gather for each in self._partners.values()) > 1
-        is_plain = options.keys() <= {"gather", *GATHERING} and not graph.held[split]
-        return is_own and is_plain and not is_shared
-
-    # Ids
-
-    def _identify(self) -> None:
-        """Boxes that keep their ids go first, so that a newcomer takes none of them."""
-        graph, gathers = self._graph, set(self.pairs.values())
-        own = [key for key in graph.boxes if key not in gathers]
-        for key in sorted(own, key=graph.has_changed_scope):
-            if (id := self._kept_id(key)) is not None:
-                self._give(key, id)
-        for key in own:
-            if key not in self.ids and graph.boxes[key]["options"].get("id") not in (None, ""):
-                self._give(key, text_of(graph.boxes[key]["options"]["id"]))
-        for key in graph.boxes:
-            self._id(key)
-
-    def mend(self, ids: Mapping[str, str]) -> bool:
-        """Given the ids that the steps turned out to have, whether they must be written again."""
-        graph = self._graph
-        wrong = {key for key, id in ids.items() if id != self.ids[key]} - self.forced
-        is_wrong = bool(wrong)
-        for key in sorted(wrong - graph.was.keys() - self._renamed):
-            # A new box takes the id that it would have anyway, if that is free.
-            if ids[key] not in self._taken[graph.scope(graph.lane_of(key))]:
-                self._renamed.add(key)
-                self._give(key, ids[key])
-                wrong.remove(key)
-        self.forced |= wrong
-        return is_wrong
-
-    def _kept_id(self, key: str) -> str | None:
-        box, was = self._graph.boxes[key], self._graph.was.get(key)
-        if was is None or box["kind"] in ENDS:
-            return None
-        naming = ["id", *[box["kind"]] * (box["kind"] in ("node", "wait", "flow"))]
-        old, new = was.box["options"], box["options"]
-        return was.box["id"] if all(old.get(each) == new.get(each) for each in naming) else None
-
-    def _give(self, key: str, id: str) -> None:
-        graph = self._graph
-        taken = self._taken[graph.scope(graph.lane_of(key))]
-        self.ids[key] = id = id if graph.boxes[key]["kind"] in ENDS else unique(id, taken, "-")
-        taken.add(id)
-        if key in self.pairs:
-            self.ids[self.pairs[key]] = f"{id}:gather"
-            taken.add(f"{id}:gather")
-
-    def _id(self, key: str) -> str:
-        if key not in self.ids:
-            split = next((each for each, gather in self.pairs.items() if gather == key), None)
-            if split is not None:
-                self._id(split)
-            else:
-                self._give(key, self._usual(key) or self._graph.boxes[key]["kind"])
-        return self.ids[key]
-
-    def _usual(self, key: str) -> str | None:
-        """The id that it has unless it is given one. None if only loading it would tell."""
-        graph, nesting = self._graph, self._nesting
-        kind, first = graph.boxes[key]["kind"], None
-        branches = self.ports[key].onward
-        if kind == "split" and key not in self.pairs:
-            return f"split:{next(iter(branches), '')}"
-        if kind == "split":
-            wired = (each for each in branches if graph.wires[key].get(each) != self.pairs[key])
-            first = nesting.inside.get(Anchor(key, next(wired, "")))
-        elif kind in ("loop", "try", "scatter") and self._has_body(key):
-            lane = graph.held[key].get("body", "")
-            first = next(iter(nesting.after[lane]), None)
-            first = first if graph.wires.get(lane) == {MAIN: first} else None
-        elif kind != "sleep":
-            return placed.id if (placed := self._loose[key]) else None
-        if first is None or graph.boxes[first]["kind"] == "sleep":
-            return None
-        return f"{kind}:{self._id(first)}"
-
-    def _has_body(self, key: str) -> bool:
-        graph, box = self._graph, self._graph.boxes[key]
-        is_named = box["kind"] == "scatter" and isinstance(box["options"].get("scatter"), str)
-        is_filled = bool(graph.members.get(graph.held[key].get("body", "")))
-        return box["kind"] in BODIES and (is_filled or not is_named)
 
     def _name(self, source: str, target: str) -> str:
         """What is written to lead there. A way that there cannot be gets a name that is a fault."""
@@ -232,9 +77,7 @@ class Writer:
         if target in graph.lanes:
             return "the end of another body"
         is_near = graph.scope(graph.lane_of(target)) == graph.scope(lane)
-        return self.ids[target] if is_near else f"{self.ids[target]}, across a scatter's edge"
-
-    # Steps
+        return self.ids.of(target) if is_near else f"{self.ids.of(target)}, across a scatter's edge"
 
     def flow(self) -> Tree:
         """Its keys that hold steps."""
@@ -282,11 +125,10 @@ class Writer:
         is_shared = bool(was and was.is_nested and kind == "gather")
         old = {} if is_shared else old
         step = spelt(box, None if is_shared else was, declared_by(self._loose[key]), self._flows)
-        id, given = self.ids[key], step.pop("id", None)
-        usual = self._usual(key)
-        if given not in (None, "") or key in self.forced or usual not in (None, id):
+        id, given = self.ids.of(key), step.pop("id", None)
+        if given not in (None, "") or self.ids.must_be_written(key):
             step = step if kind == "end" else {"id": _spelling(id, given)} | step
-        if self._has_body(key):
+        if graph.has_body(key):
             step[kind] = self._lane(lane) if (lane := graph.held[key].get("body")) else []
         for name in ("catch", "finally"):
             if lane := graph.held[key].get(name):
@@ -305,7 +147,7 @@ class Writer:
         gather, had = self._partners.get(key), old.get("split") or {}
         branches = {name: self._route(key, name, gather, had) for name in self.ports[key].onward}
         if key not in self.pairs:
-            rejoin = {"rejoin": _spelling(self.ids[gather], old.get("rejoin"))} if gather else {}
+            rejoin = {"rejoin": _spelling(self.ids.of(gather), old.get("rejoin"))} if gather else {}
             return {"split": branches} | rejoin
         if not any(isinstance(each, list | Step) or each is None for each in branches.values()):
             # Branches that are all ids would have no gather.

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from anabranch.authoring.ids import gather_id
 from anabranch.formats.n8n.core.given import number
 from anabranch.formats.n8n.export import Node, Tree
 
@@ -73,7 +74,7 @@ def _flat(steps: Sequence[Any]) -> Iterator[Tree]:
         for inner in (*each.get("split", {}).values(), *each.get("route", {}).values()):
             yield from _flat(inner if isinstance(inner, list) else ())
         if "split" in each:
-            yield {"id": f"{each['id']}:gather"}
+            yield {"id": gather_id(each["id"])}
 
 
 def _aside(flat: list[Tree], positions: Mapping[str, Pair]) -> dict[str, Pair]:

@@ -1,7 +1,6 @@
 """The routes by which the Studio lists, draws, checks and saves flows."""
 
 import asyncio
-import json
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from anabranch.authoring.flow import Flow
+from anabranch.formats.documents.splicing import text_of
 from anabranch.formats.documents.text import is_document
 from anabranch.formats.drawings import folder as files
 from anabranch.formats.drawings.editing import Edited, state_paths
@@ -79,9 +79,11 @@ def _find(site: Site, document: str) -> Entry | Flow[Any]:
     raise Unknown(f"There is no document {document!r}. {suggest(document, [*entries, *coded])}")
 
 
-def _file(site: Site, document: str) -> Entry:
+def _file(site: Site, document: str, version: str | None = None) -> Entry:
     if isinstance(found := _find(site, document), Flow):
         raise Problem(403, _PYTHON)
+    if version not in (None, found.version):
+        raise files.changed(found.file)
     return found
 
 
@@ -164,12 +166,8 @@ def _opened(site: Site, found: Entry | Flow[Any], flow: str | None = None) -> s.
         **summary, "version": found.version, "flow": name, "flows": list(document.flows),
         "drawing": sketch.drawing if summary["editable"] else mask(sketch.drawing),
         "problems": document.faults(name), "paths": document.paths(name),
-        "text": _text(document.data) if summary["editable"] else "",
+        "text": text_of(document.data) if summary["editable"] else "",
     }  # fmt: skip
-
-
-def _text(data: bytes) -> str:
-    return data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
 
 
 def _of_the_flow(message: str, option: str | None = None) -> DrawnFault:
@@ -188,7 +186,7 @@ def _checked(editor: Editor, entry: Entry, edited: Edited) -> s.CheckedDrawing:
             for key, box in edited.boxes.items()
         },
         "paths": edited.paths,
-        "yaml": _text(edited.data),
+        "yaml": text_of(edited.data),
         "changed": edited.data != entry.data,
         "version": entry.version,
     }  # fmt: skip
@@ -233,7 +231,7 @@ async def open_document(call: Call, document: str, *, flow: Text | None = None) 
     opened = await _reading(site, lambda: _opened(site, _find(site, document), flow))
     if not call.may_edit:
         _lock(opened)
-        opened["drawing"] = mask(opened["drawing"])
+        opened["drawing"], opened["text"] = mask(opened["drawing"]), ""
     return opened
 
 
@@ -255,7 +253,7 @@ async def check_drawing(call: Call, document: str) -> s.CheckedDrawing:
 
     def check() -> s.CheckedDrawing:
         entry = _file(call.site, document)
-        edited = writes.edit(editor, entry, given["drawing"], given.get("flow"))
+        edited = writes.edit(editor, entry, given)
         return _checked(editor, entry, edited)
 
     return await editor.work(check)
@@ -268,9 +266,8 @@ async def save_drawing(call: Call, document: str) -> s.SavedDocument:
     editor, given = _editor(call), await _body(call, s.DrawingToSave)
 
     def save() -> tuple[s.CheckedDrawing, Entry, dict[str, Flow[Any]]]:
-        if (entry := _file(site, document)).version != given["version"]:
-            raise files.changed(entry.file)
-        edited = writes.edit(editor, entry, given["drawing"], given.get("flow"))
+        entry = _file(site, document, given["version"])
+        edited = writes.edit(editor, entry, given)
         checked, before = _checked(editor, entry, edited), site.flows
         return checked, writes.save(editor, entry, edited), before
 
@@ -284,12 +281,7 @@ async def delete_document(call: Call, document: str, *, version: Text) -> s.Docu
     """Delete a document's file, and stop serving it. If it has changed, the reply is 409."""
     editor = _editor(call)
 
-    def delete() -> None:
-        if (entry := _file(call.site, document)).version != version:
-            raise files.changed(entry.file)
-        writes.delete(editor, entry)
-
-    await editor.work(delete)
+    await editor.work(lambda: writes.delete(editor, _file(call.site, document, version)))
     return _listing(call.site)
 
 

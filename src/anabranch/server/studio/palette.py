@@ -17,11 +17,11 @@ from anabranch.model.graph import DONE
 from anabranch.server.operations import Operations
 from anabranch.server.site import Call, Site
 from anabranch.server.studio import options
+from anabranch.state.secret import NAME
 
 operations = Operations()
 
-_NAME = "[A-Z_][A-Z0-9_]{0,63}"
-_USED = re.compile(rf"\bsecrets\.({_NAME})\b")
+_USED = re.compile(rf"\bsecrets\.({NAME.pattern})\b")
 _OWN = "This project"
 _UNLISTED = ("dagonizer", "n8n")
 """The nodes that other tools' files are translated into. They have forms, but are not offered."""
@@ -132,7 +132,7 @@ def _item(name: str, thing: Any, built_in: Mapping[str, Any]) -> PaletteItem:
     }
 
 
-def palette_of(names: Names, flows: Mapping[str, Flow[Any]]) -> Palette:
+def _palette(names: Names, flows: Mapping[str, Flow[Any]]) -> Palette:
     problems: list[str] = []
     offered, built_in = names.offered(problems.append), Names().offered(lambda _: None)
     steps, sources, strategies = (
@@ -160,7 +160,7 @@ async def show_palette(call: Call) -> Palette:
     """List the kinds of step, nodes, flows, sources and strategies, each with its form."""
     flows, editor = dict(call.site.flows), call.site.editor
     names = editor.project.names if editor else Names(flows.values())
-    return await asyncio.to_thread(palette_of, names, flows)
+    return await asyncio.to_thread(_palette, names, flows)
 
 
 def _in_use(site: Site) -> Iterator[str]:
@@ -172,7 +172,7 @@ def _in_use(site: Site) -> Iterator[str]:
 
 @operations.add("GET /api/secrets", {200: SecretList})
 async def list_secrets(
-    call: Call, *, name: Annotated[str, Meta(pattern=f"^{_NAME}$")] | None = None
+    call: Call, *, name: Annotated[str, Meta(pattern=f"^{NAME.pattern}$")] | None = None
 ) -> SecretList:
     """List the names of secrets, and whether each has a value. No value is ever given.
 
@@ -189,6 +189,6 @@ async def list_secrets(
         "secrets": [
             {"name": each, "set": each in given or each in os.environ}
             for each in sorted(names)
-            if re.fullmatch(_NAME, each)
+            if NAME.fullmatch(each)
         ]
     }

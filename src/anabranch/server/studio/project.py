@@ -19,6 +19,7 @@ from anabranch.model.errors import AnabranchError, Fault, FlowError, UsageError
 from anabranch.state import secret
 
 _LARGEST_STRAY = 4 << 20
+_TRIGGERS = {"schedules", "webhook"}
 
 
 @dataclass(eq=False)
@@ -212,6 +213,3 @@ def _loaded(old: Entry, names: Names, vet: Callable[[Flow[Any]], object]) -> Ent
 def _starts_itself(tree: Any) -> bool:
     """Or lets others start it without the token. Another tool's format may, for all we know."""
     return not isinstance(tree, dict) or "steps" not in tree or bool(tree.keys() & _TRIGGERS)
-
-
-_TRIGGERS = {"schedules", "webhook"}

@@ -80,10 +80,15 @@ class SavedDocument(CheckedDrawing):
 
 
 class DrawingToCheck(TypedDict):
-    """`flow` names one of the file's `flows`. It is the main one by default."""
+    """`flow` names one of the file's `flows`. It is the main one by default.
+
+    `text` is an earlier text of the file, to write the drawing into in the place of the present
+    one. So an undo brings back the comments of what a save has removed.
+    """
 
     drawing: Drawing
     flow: NotRequired[str]
+    text: NotRequired[str]
 
 
 class DrawingToSave(DrawingToCheck):

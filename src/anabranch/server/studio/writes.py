@@ -10,26 +10,37 @@ from itertools import count
 
 from anabranch.formats.documents import grammar
 from anabranch.formats.documents.loading import further, translated
-from anabranch.formats.documents.splicing import spliced
+from anabranch.formats.documents.splicing import encoded_like, spliced
 from anabranch.formats.documents.text import JSON, YAML, apart, parse, stem, to_yaml
 from anabranch.formats.documents.tree import plain
 from anabranch.formats.drawings import folder as files
 from anabranch.formats.drawings.editing import Document, Edited
-from anabranch.formats.drawings.shape import Drawing
 from anabranch.model.errors import Conflict, FlowError, UsageError
 from anabranch.server.replies import Problem
 from anabranch.server.studio.editor import Editor
 from anabranch.server.studio.project import Entry
-from anabranch.server.studio.shapes import NewDocument
+from anabranch.server.studio.shapes import DrawingToCheck, NewDocument
 
 _UNFIT = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _NO_NAME = "A flow needs a name, of one line and 200 letters at most."
 
 
-def edit(editor: Editor, entry: Entry, drawing: Drawing, flow: str | None) -> Edited:
+def edit(editor: Editor, entry: Entry, given: DrawingToCheck) -> Edited:
     if why := editor.why_read_only(entry):
         raise Problem(403, why)
-    return editor.drawn(entry).edit(drawing, flow)
+    document = editor.drawn(entry)
+    if "text" in given:
+        document = _sent(editor, encoded_like(entry.data, given["text"]), entry.file)
+    return document.edit(given["drawing"], given.get("flow"))
+
+
+def _sent(editor: Editor, data: bytes, file: str) -> Document:
+    try:
+        return Document(data, file, editor.project.names)
+    except FlowError as error:
+        raise Problem(
+            422, f"The text is no flow: {error.faults[0].message}", field="text"
+        ) from None
 
 
 def _is_a_name(name: str) -> bool:
@@ -78,7 +89,7 @@ def create(editor: Editor, new: NewDocument) -> Entry:
     own |= {"description": new["description"]} if new.get("description") else {}
     names, flow = editor.project.names, new.get("flow")
     data = new.get("text", to_yaml(own | {"steps": []})).encode(errors="replace")
-    if name in list((original := Document(data, file, names)).flows)[1:]:
+    if name in list((original := _sent(editor, data, file)).flows)[1:]:
         raise Conflict(f"The name {name!r} is that of a flow inside this one. Choose another.")
     data = spliced(data, file, own | original.tree | own, {})
     if drawing := new.get("drawing"):

@@ -15,7 +15,7 @@ from anabranch.state.wire import TAG, VALUE, Wire
 
 Path = Sequence[str | int]
 
-PAGE, _FEW, _KEYS = 50, 20, 100
+_PAGE, _FEW, _KEYS = 50, 20, 100
 _LONG_TEXT, _TEXT = 20_000, 2000
 _PARTS, _DEPTH, _CHANGES = 1000, 24, 50
 _untyped = Untyped()
@@ -38,11 +38,11 @@ def _at(wire: Wire, path: Path) -> Wire:
                 raise LookupError
             wire = holder[key]  # type: ignore[index]
     except (LookupError, TypeError):
-        raise Unknown(f"There is nothing at {dotted(path)!r:.200}.") from None
+        raise Unknown(f"There is nothing at {_dotted(path)!r:.200}.") from None
     return wire
 
 
-def dotted(path: Path) -> str:
+def _dotted(path: Path) -> str:
     return "".join(f"[{key}]" if type(key) is int else f".{key}" for key in path).removeprefix(".")
 
 
@@ -64,7 +64,7 @@ def excerpt(
             most = _LONG_TEXT if is_page else _TEXT if room > 0 else 100
             room -= min(most, len(value)) // 100
         elif is_page:
-            most = PAGE
+            most = _PAGE
         else:
             is_full = room <= 0 or len(at) - len(path) > _DEPTH
             most = 0 if is_full else _FEW if unit == "items" else _KEYS
@@ -114,5 +114,5 @@ def changed(old: Wire, new: Wire, sources: tuple[str, str]) -> tuple[list[Change
         after = side(new, sources[1], path, start)
         how: Any = "removed" if after is None else "added" if before is None else "changed"
         how = "appended" if is_append else how
-        made.append(Changed(path=dotted(path), how=how, before=before, after=after))
+        made.append(Changed(path=_dotted(path), how=how, before=before, after=after))
     return made, len(found) - len(made)

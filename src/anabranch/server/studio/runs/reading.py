@@ -26,7 +26,7 @@ from anabranch.runtime.spans import ACTIVE, Effort, Line, Span, summary
 ITEM = "item"
 """The id of the span that stands for an item with no steps on record."""
 COMPACTED = "A long scatter has compacted this part of the journal, so its detail is gone."
-BATCHED = "This item travelled in a batch, which keeps no detail of its members."
+_BATCHED = "This item travelled in a batch, which keeps no detail of its members."
 _SEGMENT = re.compile(r"([\d-]+):(\d{0,15})")
 _SAMPLING = 10_000
 """The most records that one look reads for the items that stand for their scatters."""
@@ -322,7 +322,7 @@ class _Zoom:
         elif kind == records.NOTE and strand in self._batches and fields[0] == MEMBERS:
             if any(start <= (self._part or 0) < end for start, end in fields[2][0]):
                 self._place = numbers_in(fields[2][0]).index(self._part or 0)
-                self._batch, self._since, self.gone = strand, time, BATCHED
+                self._batch, self._since, self.gone = strand, time, _BATCHED
         elif kind == records.MOVE and strand == self._batch:
             placement, places, _, ports = fields
             if self._place in (places := numbers_in(places)):

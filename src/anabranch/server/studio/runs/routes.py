@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta
 from starlette.responses import Response
 
+from anabranch.contracts.store import StoredRun
 from anabranch.engine.durable import Durable
 from anabranch.formats.drawings.shape import Box, Drawing
 from anabranch.model.errors import AnabranchError, Unknown
@@ -22,7 +23,7 @@ from anabranch.server.replies import Json, Problem, encoded
 from anabranch.server.schemas import schema_of
 from anabranch.server.site import Call, Site
 from anabranch.server.studio.editor import Editor
-from anabranch.server.studio.runs import details, overview, parts, shapes
+from anabranch.server.studio.runs import details, overview, parts, shapes, states
 from anabranch.server.studio.runs.excerpts import excerpt
 from anabranch.server.studio.runs.reading import Reading, chart_of
 from anabranch.state.changes import ABSENT
@@ -59,8 +60,7 @@ async def _read(site: Site, id: str, look: Callable[[Reading], T]) -> T:
     return result
 
 
-def _idle(site: Site, reading: Reading) -> Phase | None:
-    run = reading.run
+def _idle(site: Site, run: StoredRun) -> Phase | None:
     if run.status == "running" and site.runs.has_work(run):
         return "interrupted"
     return "waiting" if run.status in ("parked", "pending") else None
@@ -68,7 +68,7 @@ def _idle(site: Site, reading: Reading) -> Phase | None:
 
 async def _outline(site: Site, id: str, within: str) -> shapes.RunOutline:
     def look(reading: Reading) -> shapes.RunOutline:
-        run, place, idle = reading.run, reading.place(within), _idle(site, reading)
+        run, place, idle = reading.run, reading.place(within), _idle(site, reading.run)
         graph = overview.Graph(reading, place, idle)
         waits = [] if run.status in ENDS else reading.store.waits(run=id, limit=_WAITS)
         error = (summary := views.summary(run))["error"]
@@ -117,8 +117,7 @@ async def _follow(
             await asyncio.sleep(pause)
             await site.waiting.within(_LOOK, site.inside.call(_news(site.runs, id, seen)))
             before, seen, pause = seen, store.progress([id]), _PAUSE
-            run = site.archive.find(id)
-            is_cut_off = run.status == "running" and site.runs.has_work(run)
+            is_cut_off = _idle(site, site.archive.find(id)) == "interrupted"
             if (before, shown["interrupted"]) != (seen, is_cut_off):
                 began, shown = monotonic(), await _outline(site, id, within)
                 pause = min(5.0, max(_PAUSE, 5 * (monotonic() - began)))
@@ -185,7 +184,7 @@ async def show_step(call: Call, id: str, *, ref: Ref) -> shapes.StepDetail:
     def look(reading: Reading) -> shapes.StepDetail:
         found = reading.step(ref)
         read, crumbs = details.Tries(reading, found), overview.crumbs_of(found.place)
-        row = overview.row_of(found, idle=_idle(call.site, reading))
+        row = overview.row_of(found, idle=_idle(call.site, reading.run))
         if read.tries and read.tries[-1]["end"] is None:
             read.tries[-1]["status"] = row["status"]
         return {"step": row, "crumbs": crumbs, "tries": read.tries, "gone": read.gone}
@@ -196,7 +195,7 @@ async def show_step(call: Call, id: str, *, ref: Ref) -> shapes.StepDetail:
 @operations.add("GET /api/runs/{id}/step/state", {200: shapes.StepState})
 async def show_step_state(call: Call, id: str, *, ref: Ref) -> shapes.StepState:
     """Show what a step changed, and the state after it. Large values are cut short."""
-    return await _read(call.site, id, lambda reading: details.state_of(reading, reading.step(ref)))
+    return await _read(call.site, id, lambda reading: states.state_of(reading, reading.step(ref)))
 
 
 @operations.add("GET /api/runs/{id}/step/parts", {200: shapes.Parts})
@@ -209,7 +208,7 @@ async def list_parts(
         if only == "failed":
             return parts.failed_parts(reading, reading.step(ref).span, start)
         page = parts.all_parts(reading, reading.step(ref), start)
-        if idle := _idle(call.site, reading):
+        if idle := _idle(call.site, reading.run):
             for part in (each for each in page["parts"] if each["status"] == "running"):
                 part["status"] = idle
         return page
@@ -223,9 +222,9 @@ async def show_fork_point(call: Call, id: str, *, ref: Ref) -> shapes.ForkPoint:
 
     def look(reading: Reading) -> shapes.ForkPoint:
         flow = call.site.archive.needed_flow(reading.run)
-        point = details.fork_point(reading.step(ref))
+        point = states.fork_point(reading.step(ref))
         strand, after = (point.span.strand, point.span.last) if point else (0, 0)
-        if (wire := details.states_at(reading, strand, after or 2)[0]) is ABSENT:
+        if (wire := states.states_at(reading, strand, after or 2)[0]) is ABSENT:
             raise Unknown("The journal was compacted there. Fork from another step.")
         name = (point.place if point else reading.root).scope.model
         types = {each.model.name: each.state for each in flow.definition.family()}
@@ -265,6 +264,6 @@ async def show_value(
         ) from None
 
     def look(reading: Reading) -> shapes.Excerpt:
-        return excerpt(details.value_of(reading, source), source, keys, start, is_page=True)
+        return excerpt(states.value_of(reading, source), source, keys, start, is_page=True)
 
     return await _read(call.site, id, look)
