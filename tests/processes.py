@@ -25,11 +25,11 @@ def pauses():
 def wait_until(condition, patience=60):
     """The patience only turns a hang into a failure."""
     deadline = time.monotonic() + patience
-    for pause in pauses():
-        if result := condition():
-            return result
+    pause = pauses()
+    while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(pause)
+        time.sleep(next(pause))
+    return result
 
 
 def exit_code(process):

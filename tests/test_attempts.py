@@ -270,7 +270,10 @@ async def test_the_same_input_joins_though_a_default_differs_each_time(durable):
 
 
 async def test_a_start_that_comes_while_its_run_is_failing_joins_it(durable):
-    again = []
+    again, over = [], asyncio.Event()
+
+    async def beside(box):
+        await over.wait()
 
     async def boom(box):
         if not again:
@@ -278,5 +281,9 @@ async def test_a_start_that_comes_while_its_run_is_failing_joins_it(durable):
         raise OSError
 
     flow = Flow("f", Box, boom)
+    # A lone run would store its end before the other call had a turn.
+    other = await durable.start(Flow("other", Box, beside), Box())
     await durable.run(flow, Box(), id="r", check=False)
     assert (await again[0]).attempt == 1
+    over.set()
+    await other

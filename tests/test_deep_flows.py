@@ -48,14 +48,14 @@ def test_ten_times_the_depth_is_ten_times_the_work(kind):
 @pytest.mark.parametrize("kind", KINDS)
 async def test_a_flow_at_the_limit_runs(kind, tmp_path):
     async with Engine(tmp_path) as engine:
-        run = await engine.run(nested(kind, 100), {"items": []})
-    assert run.state.get("n") == {"route": 102, "scatter": None}.get(kind, 2)
+        run = await engine.run(nested(kind, 128), {"items": []})
+    assert run.state.get("n") == {"route": 130, "scatter": None}.get(kind, 2)
 
 
-@pytest.mark.parametrize("depth", [101, 2000])
+@pytest.mark.parametrize("depth", [129, 2000])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_flow_past_the_limit_is_refused(kind, depth):
-    with pytest.raises(FlowError, match=r"nested more than 100 deep\. Make an inner part a Flow"):
+    with pytest.raises(FlowError, match=r"nested more than 128 deep\. Make an inner part a Flow"):
         nested(kind, depth)
 
 

@@ -144,7 +144,7 @@ async def test_an_unbound_role_is_refused_before_anything_runs_or_resumes(store)
             await engine.signal("parked", "w")
         assert [run.id for run in await engine.runs()] == ["parked"]
     async with Engine(store, flows=[flow], executors={"gpu": "local"}) as engine:
-        assert (await engine.resume("parked")).state == {"n": "local"}
+        assert (await engine.signal("parked", "w")).state == {"n": "local"}
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def test_a_flow_is_walked_once_however_deep_it_is_embedded(monkeypatch):
 
 
 async def test_a_lone_sync_node_does_not_wake_the_loop(monkeypatch):
-    monkeypatch.setattr(threads, "_MOMENT", 20)
+    monkeypatch.setattr(threads, "MOMENT", 20)
     loop, wakes = asyncio.get_running_loop(), []
     wake = loop.call_soon_threadsafe
     monkeypatch.setattr(loop, "call_soon_threadsafe", lambda *call: wakes.append(wake(*call)))
