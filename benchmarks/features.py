@@ -271,13 +271,44 @@ async def loop_appends(t: Trial) -> None:
     assert len((await t.run(Flow("f", State, [repeat(append)]), State(goal=t.n))).out) == t.n
 
 
-@case("A loop that adds keys", 200)
+@case("A loop that adds keys", 2000)
 async def loop_keys(t: Trial) -> None:
     async def add(state: State) -> None:
         state.n += 1
         state.table[str(state.n)] = {"id": state.n}
 
     assert len((await t.run(Flow("f", State, [repeat(add)]), State(goal=t.n))).table) == t.n
+
+
+@case("A loop that counts by key", 2000)
+async def loop_counts(t: Trial) -> None:
+    async def add(state: State) -> None:
+        state.n += 1
+        key = str(state.n * 7 % (state.n // 2 + 1))
+        state.table[key] = state.table.get(key, 0) + 1
+
+    done = await t.run(Flow("f", State, [repeat(add)]), State(goal=t.n))
+    assert sum(done.table.values()) == t.n
+
+
+@case("A loop that fills a set", 2000)
+async def loop_members(t: Trial) -> None:
+    async def add(state: State) -> None:
+        state.n += 1
+        if (member := state.n * 7919 % 1_000_003) not in state.item:
+            state.item.add(member)
+
+    done = await t.run(Flow("f", State, [repeat(add)]), State(goal=t.n, item=set()))
+    assert len(done.item) == t.n
+
+
+@case("A loop that reads the end of its list", 2000)
+async def loop_reads(t: Trial) -> None:
+    async def add(state: State) -> None:
+        state.out.append({"id": state.out[-1]["id"] + 1 if state.out else 0})
+
+    loop = Loop(add, until=lambda state: len(state.out) >= state.goal, max_iterations=10**9)
+    assert (await t.run(Flow("f", State, [loop]), State(goal=t.n))).out[-1]["id"] == t.n - 1
 
 
 @case("A try in a loop that appends", 150)

@@ -14,7 +14,7 @@ from anabranch.state.blob import Blob
 from anabranch.state.custom import TypeCodec
 from anabranch.state.masking import refuse_revealed, refused, under
 from anabranch.state.readonly import ReadOnlyDict, ReadOnlyList, ReadOnlyRecord, ReadOnlySet, behind
-from anabranch.state.records import is_url, shape_of
+from anabranch.state.records import Shape, is_url, shape_of
 from anabranch.state.standard import form_for, form_of
 from anabranch.state.watch import Watch
 from anabranch.state.wire import BULK, TAG, UNSET, VALUE, Bulk, Packer, Wire, same, text
@@ -327,10 +327,13 @@ class Codec:
         except (TypeError, ValueError, LookupError, ArithmeticError) as error:
             raise ValueRefused(f"the stored {tag.lstrip(_USER)} no longer fits: {error}") from None
 
-    def build(self, tag: str, fields: dict[Any, Any], watch: Watch | None = None) -> Any:
-        shape = shape_of(self._classes.get(tag) or self._class(tag))
-        if shape is None:
+    def shape(self, tag: str) -> Shape:
+        if (shape := shape_of(self._class(tag))) is None:
             raise ValueRefused(f"the stored record {tag.lstrip(_USER)} is no longer a record.")
+        return shape
+
+    def build(self, tag: str, fields: dict[Any, Any], watch: Watch | None = None) -> Any:
+        shape = shape_of(self._classes.get(tag) or self._class(tag)) or self.shape(tag)
         record = shape.build(fields)
         if watch is not None:
             watch.add_record(record, shape.read)

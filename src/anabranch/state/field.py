@@ -1,13 +1,16 @@
 """A changeable field of a working object, and whether it has to be looked at."""
 
+from collections.abc import Iterator
 from operator import is_
 from sys import getrefcount
 from typing import Any
 from weakref import getweakrefcount
 
+from anabranch.state.changes import Path
 from anabranch.state.codec import Codec
+from anabranch.state.records import shape_of
 from anabranch.state.watch import Watch
-from anabranch.state.wire import Wire
+from anabranch.state.wire import TAG, VALUE, Wire
 
 LARGE = 200
 """From this many objects on, it pays to find out whether a look can be spared."""
@@ -27,17 +30,6 @@ def is_large(wire: Wire) -> bool:
     return False
 
 
-class StandIn:
-    """In the place of a field that no code has been able to read yet. It takes what is appended."""
-
-    def __init__(self) -> None:
-        self.tail: list[Any] = []
-        self.append = self.tail.append
-
-    def __repr__(self) -> str:
-        return "<left out, since this step does not read it>"
-
-
 class Field:
     """A list or dict is watched apart from its entries, so it can grow.
 
@@ -50,20 +42,22 @@ class Field:
     counted = False
     """Whether its reference counts were taken while all of it was new."""
 
-    def __init__(self, codec: Codec, wire: Wire) -> None:
+    def __init__(self, codec: Codec, wire: Wire, *, is_entry: bool = False) -> None:
+        """An entry of a stand-in is watched as a whole, and has only that for a holder."""
         inside = Watch()
         self.value = codec.decode(wire, inside)
         self._entries: list[Any] | None = None
         self._values: list[Any] = []
-        if type(self.value) is list:
+        if type(self.value) is list and not is_entry:
             self._entries = inside.sequences.pop().copy()
-        elif type(self.value) is dict:
+        elif type(self.value) is dict and not is_entry:
             self._entries, self._values = list(inside.mappings.pop()), list(self.value.values())
         self._watches: list[Watch] = []
         self.size = len(self._entries or ())
         self._watch(inside)
-        if self.size >= LARGE:
-            self.counted, self._own = True, getrefcount(self.value) + _HOLDERS
+        if self.size >= LARGE or is_entry:
+            self.counted = True
+            self._own = getrefcount(self.value) + (1 if is_entry else _HOLDERS)
             self._parts: list[Any] = []
             self._counts: list[int] = []
             self._count(inside)
@@ -87,15 +81,36 @@ class Field:
 
     def is_private(self) -> bool:
         return (
-            getrefcount(self.value) == self._own
+            self.counted
+            and getrefcount(self.value) == self._own
             and list(map(getrefcount, self._parts)) == self._counts
             and not (getweakrefcount(self.value) or any(map(getweakrefcount, self._parts)))
         )
 
+    def adopt(self, entries: "dict[Any, Field]") -> None:
+        """Put entries that someone may hold in the place of their copies, while all else is new."""
+        for key, entry in entries.items():
+            self.value[key] = entry.value
+        if type(self.value) is list:
+            self._entries = self.value.copy()
+        elif type(self.value) is dict:
+            self._values = list(self.value.values())
+        else:
+            self._watches[0].start()
+        if self.counted:
+            self._counts = list(map(getrefcount, self._parts))
+        for entry in filter(None, entries.values()):
+            self._watches += entry._watches
+            self.counted &= entry.counted
+            if self.counted:
+                # It had two holders, and has three: the value, our note of that, and `_parts`.
+                self._parts += [entry.value, *entry._parts]
+                self._counts += [entry._own + 1, *entry._counts]
+
     def identities(self) -> set[int]:
-        """The dicts and records that it held at the last commit."""
+        """The dicts and records that were inside it at the last commit."""
         inner = (each for watch in self._watches for each in (*watch.mappings, *watch.records))
-        return {id(self.value), *map(id, inner)}
+        return set(map(id, inner))
 
     def growth(self) -> int | None:
         """How many entries were added at the end; None if anything else has changed."""
@@ -133,3 +148,15 @@ class Field:
         if self.counted:
             self._count(watch)
             self.sealed &= self.counted
+
+
+def swaps(value: Any, old: Wire, known: set[int], path: Path) -> Iterator[Path]:
+    """Where `value` has a new object in the place of one of the old dicts or records."""
+    if id(value) not in known:
+        yield path
+    elif TAG not in old or VALUE not in old:
+        shape = shape_of(type(value))
+        fields = shape.read(value) if shape else value if isinstance(value, dict) else {}
+        for key, each in fields.items():
+            if type(inner := old.get(key)) is dict and (TAG not in inner or VALUE not in inner):
+                yield from swaps(each, inner, known, (*path, key))

@@ -1,25 +1,31 @@
 """Which fields of the state a function can get at, as far as its bytecode shows.
 
 It shows only if every use of the argument is `state.name`, `state["name"]` or
-`state.get("name")`. Anything else, an instruction of a later Python included, gives None.
+`state.get("name")`. Anything else, a later Python included, gives None.
+It also shows if a field's value is only subscripted, measured, tested, or has a method called.
 """
 
-import dis
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from functools import lru_cache, reduce
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MappingProxyType, MethodType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-Instruction = tuple[str, Any]
+from anabranch.state.bytecode import (
+    CALLS,
+    LOADS,
+    Instruction,
+    field_used,
+    instructions,
+    methods_called,
+    shows,
+    uses,
+)
 
-_FRAME_READERS = frozenset({"locals", "vars", "eval", "exec", "_getframe", "currentframe"})
-_FRAME_READERS |= {"breakpoint", "set_trace"}
-_LOADS = ("LOAD_FAST", "LOAD_FAST_CHECK")
-_CALLS = ("PRECALL", "CALL")
 _AROUND_LOOPS = ("GET_ITER", "LOAD_FAST_AND_CLEAR", "SWAP", "BUILD_LIST")
 """What stands between a list and the loop over it, in a comprehension too."""
+_HOLDS = "holds"
 
 
 class Reach(NamedTuple):
@@ -31,6 +37,8 @@ class Reach(NamedTuple):
     """The fields that it may read besides, as an expression does. None for any."""
     others: bool = False
     """Whether it may do anything to the fields that are not `appended`, whatever their names."""
+    methods: Mapping[str, frozenset[str]] = MappingProxyType({})
+    """For each field whose value it never holds, the methods that it calls on that."""
 
 
 _declared = WeakKeyDictionary[object, Reach | None]()
@@ -44,7 +52,7 @@ def reach_of(function: object, position: int = 0) -> Reach | None:
         return None
     if function in _declared:
         return None if position else _declared[function]
-    return _reach(function.__code__, position + bound)
+    return _reach(function.__code__, position + bound, "len" not in function.__globals__)
 
 
 def lends(function: Callable[..., Any], reach: Reach | None) -> None:
@@ -74,47 +82,28 @@ def joint(reaches: list[Reach | None]) -> Reach | None:
 
 
 @lru_cache(maxsize=4096)
-def _reach(code: CodeType, position: int) -> Reach | None:
-    if code.co_argcount <= position or not _FRAME_READERS.isdisjoint(code.co_names):
+def _reach(code: CodeType, position: int, knows_len: bool) -> Reach | None:
+    if code.co_argcount <= position or not shows(code, state := code.co_varnames[position]):
         return None
-    if (state := code.co_varnames[position]) in code.co_cellvars:
-        return None
-    instructions = list(_instructions(code))
+    steps = list(instructions(code))
     names: dict[str, set[str]] = {"attributes": set(), "keys": set()}
-    used: set[str] = set()
-    for at, (operation, argument) in enumerate(instructions):
-        if "FAST" in operation and argument == state:
-            use = _use(instructions[at + 1 : at + 6]) if operation in _LOADS else None
-            if use is None:
-                return None
-            kind, name, then = use
-            names[kind].add(name)
-            if then != [("LOAD_METHOD", "append")]:
-                used.add(name)
+    methods: dict[str, frozenset[str]] = {}
+    for at in uses(steps, state):
+        use = field_used(steps[at + 1 : at + 6]) if steps[at][0] in LOADS else None
+        if use is None:
+            return None
+        kind, name, length = use
+        names[kind].add(name)
+        in_len = knows_len and steps[at - 1] == ("LOAD_CALLEE", "len")
+        called = methods_called(steps, at + 1 + length, in_len) if length else None
+        methods[name] = methods.get(name, frozenset()).union(called or [_HOLDS])
     attributes, keys = map(frozenset, names.values())
+    appended = frozenset(name for name, called in methods.items() if called == {"append"})
+    methods = {name: called for name, called in methods.items() if _HOLDS not in called}
     # A library may look a name up in its caller's frame, as pandas does for "@state.ids".
     texts = (each for each in code.co_consts if isinstance(each, str))
     is_quoted = any(re.search(rf"\b{state}(\.\w|\[)", each) for each in texts)
-    return Reach(attributes, keys, (attributes | keys) - used, None if is_quoted else frozenset())
-
-
-def _use(following: list[Instruction]) -> tuple[str, str, list[Instruction]] | None:
-    """The kind and the name of a field, and the instruction that is given its value."""
-    match following:
-        case [("LOAD_ATTR", name), *rest]:
-            return "attributes", name, rest[:1]
-        case [("STORE_ATTR", name), *_] | [("COPY", 1), ("LOAD_ATTR", name), *_]:
-            return "attributes", name, []
-        case [("LOAD_CONST", str(name)), ("BINARY_SUBSCR", _), *rest]:
-            return "keys", name, rest[:1]
-        case [("LOAD_CONST", str(name)), ("STORE_SUBSCR", _), *_]:
-            return "keys", name, []
-        case [("LOAD_CONST", str(name)), ("COPY", 2), ("COPY", 2), ("BINARY_SUBSCR", _), *_]:
-            return "keys", name, []
-        case [("LOAD_METHOD", "get"), ("LOAD_CONST", str(name)), first, second, *_]:
-            if first[0] in _CALLS or (first[0] == "LOAD_CONST" and second[0] in _CALLS):
-                return "keys", name, []
-    return None
+    return Reach(attributes, keys, appended, None if is_quoted else frozenset(), methods=methods)
 
 
 class Writes(NamedTuple):
@@ -136,10 +125,10 @@ def writes_of(function: object, *, batch: bool) -> Writes | None:
 
 @lru_cache(maxsize=4096)
 def _writes(code: CodeType, argument: str, batch: bool) -> Writes | None:
-    steps = list(_instructions(code))
+    steps = list(instructions(code))
     found: list[Writes | None] = []
     members = set() if batch else {argument}
-    for at in _uses(steps, argument) if batch else ():
+    for at in uses(steps, argument) if batch else ():
         before, after = (
             steps[max(at - 2, 0) : at],
             [each for each in steps[at + 1 : at + 10] if each[0] not in _AROUND_LOOPS],
@@ -148,17 +137,17 @@ def _writes(code: CodeType, argument: str, batch: bool) -> Writes | None:
             case _, [("FOR_ITER", _), ("STORE_FAST", name), *_]:
                 members.add(name)
             case [("LOAD_CONST", CodeType() as inner), ("MAKE_FUNCTION", 0)], [(call, _), *_] if (
-                call in _CALLS and inner.co_name == "<listcomp>"
+                call in CALLS and inner.co_name == "<listcomp>"
             ):
                 found.append(_writes(inner, ".0", True))
-            case [*_, ("LOAD_GLOBAL", "len")], [(call, 1), *_] if call in _CALLS:
+            case [*_, ("LOAD_CALLEE", "len")], [(call, 1), *_] if call in CALLS:
                 pass
             case _:
                 return None
-    if not _FRAME_READERS.isdisjoint(code.co_names) or {argument, *members} & {*code.co_cellvars}:
+    if not all(shows(code, name) for name in (argument, *members)):
         return None
-    for at in (at for name in members for at in _uses(steps, name)):
-        if steps[at][0] in _LOADS:
+    for at in (at for name in members for at in uses(steps, name)):
+        if steps[at][0] in LOADS:
             found.append(_write(steps[at + 1 : at + 6]))
         elif steps[at][0] not in ("STORE_FAST", "LOAD_FAST_AND_CLEAR"):
             return None
@@ -170,28 +159,11 @@ def _writes(code: CodeType, argument: str, batch: bool) -> Writes | None:
     return Writes(Reach(attributes, keys), frozenset().union(*(each.names for each in known)))
 
 
-def _uses(steps: list[Instruction], name: str) -> list[int]:
-    return [at for at, (operation, it) in enumerate(steps) if "FAST" in operation and it == name]
-
-
 def _write(following: list[Instruction]) -> Writes | None:
-    if (use := _use(following)) is None:
+    if (use := field_used(following)) is None:
         return None
     names = frozenset([use[1]])
     reads = {"LOAD_ATTR", "LOAD_METHOD", "BINARY_SUBSCR"} & {following[0][0], following[1][0]}
     is_read = reads and following[0][0] not in ("COPY", "STORE_ATTR")
     reach = Reach(keys=names) if use[0] == "keys" else Reach(attributes=names)
     return Writes(reach, frozenset() if is_read else names)
-
-
-def _instructions(code: CodeType) -> Iterator[Instruction]:
-    """In the form that Python 3.11 gives them."""
-    for each in dis.get_instructions(code):
-        name = each.opname
-        if "FAST" in name and isinstance(each.argval, tuple):  # two in one
-            first, _, second = name.partition("FAST_")
-            yield from zip((f"{first}FAST", second), each.argval, strict=True)
-        elif name == "LOAD_ATTR" and "NULL|self" in each.argrepr:
-            yield "LOAD_METHOD", each.argval
-        elif name != "EXTENDED_ARG":
-            yield name, each.argval

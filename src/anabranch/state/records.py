@@ -48,11 +48,17 @@ class Shape:
             return frozenset()
         if getattr(self.cls, "model_config", {}).get("validate_assignment"):
             return frozenset()
+        return self.names - self.described
+
+    @cached_property
+    def described(self) -> frozenset[str]:
+        """The fields that have a property, or another descriptor that is no slot."""
         found = {name: inspect.getattr_static(self.cls, name, None) for name in self.names}
         return frozenset(
             name
             for name, each in found.items()
-            if inspect.ismemberdescriptor(each) or not hasattr(type(each), "__get__")
+            if not inspect.ismemberdescriptor(each)
+            and (hasattr(type(each), "__get__") or hasattr(type(each), "__set__"))
         )
 
     @property

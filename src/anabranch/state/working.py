@@ -1,11 +1,9 @@
-"""A strand's state: what is committed, and the object that nodes change."""
+"""A strand's state: what is committed, and what nodes have changed since."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from operator import is_
-from sys import getrefcount
 from typing import Any
-from weakref import getweakrefcount
 
 from anabranch.model.errors import ValueRefused
 from anabranch.state.changes import (
@@ -21,43 +19,29 @@ from anabranch.state.changes import (
     edit,
     keeps_order,
 )  # fmt: skip
-from anabranch.state.codec import SCALARS, Codec, are_scalars
-from anabranch.state.field import LARGE, Field, StandIn, is_large
+from anabranch.state.codec import SCALARS, Codec
+from anabranch.state.field import LARGE, is_large, swaps
+from anabranch.state.lending import Lender
 from anabranch.state.masking import under
 from anabranch.state.moving import has_odd_keys, is_long, move
 from anabranch.state.reach import Reach, reach_of
-from anabranch.state.records import Shape, shape_of
-from anabranch.state.wire import TAG, VALUE, Wire
+from anabranch.state.wire import Wire
 
 _FLAT = SCALARS | {type(ABSENT)}
 
 
-class State:
+class State(Lender):
     """`wire` is the committed state. `working` is built from it on demand, and can be dropped.
 
     Without a journal a state may be *loose*: nodes have changed the working object, and
     nobody has needed to know how. `commit` catches up.
     """
 
-    loose = False
     swapped: frozenset[Path] | None = None
     """In a branch, where a dict or record was replaced rather than edited. Its encoding cannot
     tell, but an unrelated branch's edit was meant for the old one."""
-    _working: Any = ABSENT
-    _shape: Shape | None = None
-    _seen: dict[Any, Any] | None = None  # the object in each field, as of the last commit
-    _fields: dict[Any, Field]
     _edits: tuple[Change, ...] = ()
     """Those changes of the commit under way that it has yet to make to the wire."""
-    _large = False
-    """Whether it has had a field that is worth sealing."""
-    deferred: tuple[Any, ...] = ()
-    """Large fields that have a `StandIn` in the working object until some code may read them. So
-    a branch or an undo copies only what it uses, and what a flow ends with is in memory once."""
-
-    def __init__(self, codec: Codec, wire: Wire) -> None:
-        self.codec = codec
-        self.wire = wire
 
     @classmethod
     def of(cls, codec: Codec, value: Any) -> "State":
@@ -71,11 +55,6 @@ class State:
         self.wire, self._working, self._seen, self.loose = wire, ABSENT, None, False
         self.deferred = self._edits = ()
 
-    @property
-    def minds_reach(self) -> bool:
-        """False if it is sure to make no difference whom it is lent to."""
-        return self._large or self._working is ABSENT
-
     def loosen(self, to: object = None) -> Any:
         """Like `lend`, for changes that need not be committed one by one."""
         if self._working is ABSENT:
@@ -86,7 +65,7 @@ class State:
         if self._large:
             if self.deferred and to is None and self.swapped is None:
                 self._take_back()
-            self.lend(to)
+            self._unseal(to if isinstance(to, Reach) else reach_of(to), stands_in=False)
         self.loose = True
         return self._working
 
@@ -95,123 +74,11 @@ class State:
         assert self._seen is not None
         wire = self.wire = self.wire.copy()
         for name in [name for name in self.deferred if is_long(wire[name])]:
-            move(wire, name, lambda part, _: self.codec.decode(part))
-            self._end_deferral(name, wire[name])
-            wire[name] = self._seen[name] = ABSENT  # so a commit finds the value to be new
-
-    def _defer(self, name: Any) -> StandIn:
-        assert self._seen is not None
-        self._seen[name] = stand_in = StandIn()
-        self.deferred += (name,)
-        self._large = True
-        return stand_in
-
-    def _end_deferral(self, name: Any, value: Any) -> None:
-        assert self._seen is not None
-        if appended := self._seen[name].tail:
-            value += appended
-        self._seen[name] = value
-        self._put(name, value)
-        self.deferred = tuple(each for each in self.deferred if each != name)
-
-    @property
-    def working(self) -> Any:
-        return self.lend(None)
-
-    def lend(self, to: object) -> Any:
-        """The working object, for a function to be called with or for a `Reach` to be used in.
-
-        The next commit need not look at a large field that this cannot get at.
-        """
-        if self._working is ABSENT:
-            self._build()
-        if self._large:
-            self._unseal(to if isinstance(to, Reach) else reach_of(to))
-        return self._working
-
-    def expose(self, lent: object, path: str, *, appends: bool = False) -> None:
-        """Let whoever was lent the working object get at a path too, or only append there."""
-        if self._large and lent is self._working:
-            self._unseal(self.reach_to(path, appends=appends))
-
-    def reach_to(self, path: str, *, appends: bool = False) -> Reach:
-        field = frozenset({name := path.partition(".")[0], name.removesuffix("?")})
-        appended = field if appends and "." not in path else frozenset()
-        if type(self.wire) is dict and TAG in self.wire:
-            return Reach(attributes=field, appended=appended, reads=field)
-        return Reach(keys=field, appended=appended, reads=field)
-
-    def _unseal(self, reach: Reach | None) -> None:
-        if reach is not None:
-            shape = self._shape
-            plain = (
-                not reach.keys and reach.attributes <= shape.inert
-                if shape
-                else not reach.attributes
-            )
-            reach = reach if plain else None
-        for name in self.deferred:
-            try:
-                if reach is None or self._may_read(reach, name):
-                    self._end_deferral(name, self._decode(name, self.wire[name]))
-            except ValueRefused as refusal:
-                raise refusal.under(name) from None
-        for name, field in self._fields.items():
-            if reach is not None and name in reach.appended and type(field.value) is list:
-                field.growing = True
-            elif reach is None or reach.others or name in reach.attributes or name in reach.keys:
-                field.sealed = False
-
-    def _may_read(self, reach: Reach, name: Any) -> bool:
-        reads, shape = reach.reads, self._shape
-        if reads is None or name in reads or (shape and not reads <= shape.inert):
-            return True
-        if name in reach.appended:
-            return type(self.wire[name]) is not list
-        return name in reach.attributes or name in reach.keys
-
-    def _sealable(self) -> list[Field]:
-        """The fields that nobody else holds a part of. It is asked before they are looked at."""
-        fields = [each for each in self._fields.values() if each.counted and not each.sealed]
-        return [each for each in fields if each.is_private()] if fields and self._is_alone() else []
-
-    def _one_holder(self) -> int:
-        """The reference count of what has one holder, which differs between Pythons."""
-        self._alone = object()
-        return getrefcount(self._alone)
-
-    def _is_alone(self) -> bool:
-        """Whether nobody else holds the working object."""
-        alone = self._one_holder()
-        if getrefcount(self._working) != alone or getweakrefcount(self._working):
-            return False
-        has_dict = type(self._working).__dictoffset__
-        return not has_dict or getrefcount(self._working.__dict__) == alone
-
-    def _build(self) -> None:
-        wire = self.wire
-        if type(wire) is not dict or (VALUE in wire if TAG in wire else has_odd_keys(wire)):
-            self._working = self.codec.decode(wire)  # no fields to track one by one
-            return
-        self._fields = {}
-        seen = self._seen = wire.copy()
-        for name, value in () if are_scalars(map(type, wire.values())) else wire.items():
-            if type(value) not in SCALARS:
-                try:
-                    seen[name] = self._defer(name) if is_large(value) else self._decode(name, value)
-                except ValueRefused as refusal:
-                    raise refusal.under(name) from None
-        if TAG in wire:
-            self._working = self.codec.build(seen.pop(TAG), seen)
-            self._shape = shape_of(type(self._working))
-        else:
-            self._working, self._shape = seen.copy(), None
-
-    def _decode(self, name: Any, wire: Wire) -> Any:
-        if field := Field(self.codec, wire):
-            self._fields[name] = field
-            self._large |= field.counted
-        return field.value
+            if not (stand_in := self._seen[name]).out and stand_in.whole is None:
+                stand_in.wire = None
+                move(wire, name, lambda part, _: self.codec.decode(part))
+                self._end_deferral(name, stand_in.fill(wire[name]))
+                wire[name] = self._seen[name] = ABSENT  # so a commit finds the value to be new
 
     def commit(self) -> list[Change]:
         """Take in what was done to the working object. After a refusal, `discard` it."""
@@ -252,27 +119,34 @@ class State:
                 del seen[name], wire[name]
                 self._fields.pop(name, None)
         if self._large:
-            for name in self.deferred:
-                seen[name].tail.clear()
             for field in private:
                 field.sealed = field.counted
         if later:
             del now, value, old, private  # they would count as holders
             changes = self._move_in(wire, later, changes)
         self.wire, self.loose = wire, False
-        if self._edits:
-            old = None  # with the old wire gone too, what nobody else holds needs no copy
-            edit(wire, self._edits)
-            self._edits = ()
+        if self._edits or self.deferred:
+            old = None
+            self._finish()
         return changes
+
+    def _finish(self) -> None:
+        """With the old wire gone, what nobody else holds in its old form needs no copy."""
+        assert self._seen is not None
+        for name in self.deferred:
+            self._seen[name].wire = None
+        edit(self.wire, self._edits)
+        self._edits = ()
+        for name in self.deferred:
+            self._seen[name].settle(self.wire[name])
 
     def _look(self, wire: Wire, name: Any, value: Any) -> list[Change] | None:
         """The changes to a field. None for a long one, which is left to `_move_in`."""
         assert self._seen is not None
+        if name in self.deferred:
+            return self._ask(wire, name, value)
         if value is not self._seen.get(name, ABSENT):
             added = None
-        elif name in self.deferred:
-            return self._append(name, value.tail) if value.tail else []
         elif name not in self._fields or (added := self._fields[name].growth()) == 0:
             return []
         if type(value) not in SCALARS and self._is_worth_moving(value, added):
@@ -280,8 +154,26 @@ class State:
             return None
         return self._grow(wire, name, added) if added else self._replace(wire, name, value)
 
+    def _ask(self, wire: Wire, name: Any, value: Any) -> list[Change] | None:
+        """The changes to a field that was lent as a stand-in."""
+        assert self._seen is not None
+        if value is not (stand_in := self._seen[name]):  # it gave way, or a debugger replaced it
+            self._bring(name)
+            self._put(name, value)
+            return self._look(wire, name, value)
+        try:
+            changes = stand_in.changes() if stand_in.whole is None else None
+        except ValueRefused:  # a look at the value itself has the last word, and knows the path
+            changes = None
+        if changes is None:
+            return self._look(wire, name, self._bring(name))
+        self._edits += tuple(changes)
+        return changes and changes + self.swap(stand_in.swaps())
+
     def _is_worth_moving(self, value: Any, added: int | None) -> bool:
         """A branch needs the old objects to tell swaps by, and a loose state has no other copy."""
+        if self._shape and self._shape.described:
+            return False  # its code would see the field being emptied
         is_mostly_new = added is None or 2 * added > len(value)
         return is_mostly_new and is_long(value) and self.swapped is None and not self.loose
 
@@ -308,7 +200,7 @@ class State:
         self._fields.pop(name, None)
         move(wire, name, codec.encode)
         if codec.tags_written == tags:
-            self._put(name, self._defer(name))
+            self._put(name, self._defer(name, wire[name]))
         else:
             self._renew(name, wire[name])  # what cannot be read back has to be refused now
         return diff(old, wire[name], (name,))
@@ -334,27 +226,13 @@ class State:
         field = self._fields.pop(name, None)
         changes = diff(old, new, (name,))
         if self.swapped is not None and changes and type(old) is dict:
-            known = field.identities() if field else set()
-            changes += self.swap(_swaps(value, old, known, (name,)))
+            known = {id(field.value), *field.identities()} if field else set()
+            changes += self.swap(swaps(value, old, known, (name,)))
         if type(value) not in SCALARS:
             self._renew(name, new)  # the next step gets what a resumed run would: no sharing
         else:
             self._seen[name] = value
         return changes
-
-    def _renew(self, name: Any, wire: Wire) -> None:
-        assert self._seen is not None
-        self._seen[name] = value = self._decode(name, wire)
-        self._put(name, value)
-
-    def _read(self) -> Any:
-        return self._working if self._shape is None else self._shape.read(self._working)
-
-    def _put(self, name: Any, value: Any) -> None:
-        if self._shape is None:
-            self._working[name] = value
-        else:
-            self._shape.put(self._working, name, value)
 
     def mind_swaps(self) -> None:
         """Start keeping `swapped`, or go on from what a journal has put there."""
@@ -369,8 +247,8 @@ class State:
         return [(SWAP, path) for path in fresh]
 
     def redo(self, changes: Sequence[Change]) -> None:
-        """Apply changes from a journal."""
-        self.wire = apply(self.wire, changes)
+        """Apply changes from a journal, in place where nobody else holds the wire."""
+        edit(vars(self), changes, ("wire",))
         if swapped := [tuple(change[1]) for change in changes if change[0] == SWAP]:
             self.swapped = (self.swapped or frozenset()).union(swapped)
 
@@ -380,10 +258,7 @@ class State:
         except ValueRefused as refusal:
             refusal.path[0] += len(self.wire[name])  # type: ignore[operator]
             raise
-        if name in self._fields:
-            self._fields[name].renew(self.codec, tail)
-        else:
-            self.codec.decode(tail)  # what cannot be read back has to be refused now
+        self._fields[name].renew(self.codec, tail)
         self._edits += (change := (APPEND, (name,), tail),)
         return [change]
 
@@ -414,8 +289,7 @@ class State:
             return self.codec.copy(self._working)
         fields = self._read().copy()  # a node may be at work on the object itself
         for name in self.deferred:
-            value, tail = self.codec.decode(self.wire[name]), fields[name].tail
-            fields[name] = value + tail if tail else value
+            fields[name] = fields[name].fill(self.codec.decode(self.wire[name]))
         return self.codec.copy(fields if self._shape is None else self._shape.build(fields))
 
     def settled(self) -> Wire:
@@ -430,15 +304,3 @@ def _goes_on(seen: dict[Any, Any], now: dict[Any, Any]) -> bool:
     if not all(map(is_, seen, now)):
         return keeps_order(seen, now) and not has_odd_keys(now)
     return len(now) == len(seen) or not has_odd_keys(now)
-
-
-def _swaps(value: Any, old: Wire, known: set[int], path: Path) -> Iterator[Path]:
-    """Where `value` has a new object in the place of one of the old dicts or records."""
-    if id(value) not in known:
-        yield path
-    elif TAG not in old or VALUE not in old:
-        shape = shape_of(type(value))
-        fields = shape.read(value) if shape else value if isinstance(value, dict) else {}
-        for key, each in fields.items():
-            if type(inner := old.get(key)) is dict and (TAG not in inner or VALUE not in inner):
-                yield from _swaps(each, inner, known, (*path, key))
