@@ -93,7 +93,8 @@ RARE = [
     "$rows.pop(0)", "$rows[@I] = @V", "$table.update(a=@V)", "$table = dict($table)",
     "keep($rows)", "$table[@K] = Ellipsis", "$rows.append([Ellipsis])", "$table[Ellipsis] = 1",
     "poke($rows[@I], Ellipsis)", "$table[float('nan')] = 1",
-    "x = Point(n + 9); $ids.add(x); x.x += 1000", "x = Point(n + 9); $table[x] = 1; x.x += 1000",
+    "x = Point(n + 9); $ids.add(x); x.x += 1000",
+    "x = Point(n + 9); $table[x] = 1; x.x = 1000 * x.x + len($table)",
 ]  # fmt: skip
 DOUBTS = [
     "$table[[]] = 1", "$rows['a']", "say({1} in $ids)", "$table.get(@K, default=1)", "$ids.add()",

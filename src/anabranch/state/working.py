@@ -168,7 +168,7 @@ class State(Lender):
         if changes is None:
             return self._look(wire, name, self._bring(name))
         self._edits += tuple(changes)
-        return changes and changes + self.swap(stand_in.swaps())
+        return [*changes, *self.swap(stand_in.swaps())] if changes else []
 
     def _is_worth_moving(self, value: Any, added: int | None) -> bool:
         """A branch needs the old objects to tell swaps by, and a loose state has no other copy."""
