@@ -311,6 +311,15 @@ async def loop_reads(t: Trial) -> None:
     assert (await t.run(Flow("f", State, [loop]), State(goal=t.n))).out[-1]["id"] == t.n - 1
 
 
+@case("A loop that works off a queue", 2000)
+async def loop_pops(t: Trial) -> None:
+    async def take(state: State) -> None:
+        state.n += state.out.pop(0)["id"]
+
+    loop = Loop(take, until=lambda state: not state.out, max_iterations=10**9)
+    assert (await t.run(Flow("f", State, [loop]), State(out=[{"id": 1}] * t.n))).n == t.n
+
+
 @case("A try in a loop that appends", 150)
 async def loop_tries(t: Trial) -> None:
     flow = Flow("f", State, [Loop(Try(append, retry=Retry(2)), over="rows", item="item")])

@@ -82,6 +82,8 @@ PICKS = [
     "$rows.append(@V)", "$rows.append(@V)", "$rows.extend([@V, @V])", "say($rows[@I])",
     "poke($rows[@I], n)", "say($rows[-3:])", "poke($rows[::-2], n)", "say(len($rows))",
     "say(not $rows)", "keep($rows[@I])", "$last = $rows[@I]", "poke($last, n)",
+    "say($rows.pop())", "keep($rows.pop(0))", "$rows.append($rows.pop(0))",
+    "x = $rows[0]; say(x is $rows.pop(0)); $rows.extend([x, @V])",
     "$counts[@K] += 1", "say($counts[@K])", "del $counts[@K]",
     "$counts[@K] = $counts.get(@K, 0) + 1",
     "$groups[@K].append(n)", "say($groups[@K])", "say(@K in $groups)", "keep($groups[@K])",
@@ -90,7 +92,7 @@ PICKS = [
 ]  # fmt: skip
 RARE = [
     "say($table)", "say($rows)", "say($groups)", "say($counts)", "say(len([*$ids]))",
-    "$rows.pop(0)", "$rows[@I] = @V", "$table.update(a=@V)", "$table = dict($table)",
+    "$rows.insert(0, n)", "$rows[@I] = @V", "$table.update(a=@V)", "$table = dict($table)",
     "keep($rows)", "$table[@K] = Ellipsis", "$rows.append([Ellipsis])", "$table[Ellipsis] = 1",
     "poke($rows[@I], Ellipsis)", "$table[float('nan')] = 1",
     "x = Point(n + 9); $ids.add(x); x.x += 1000",
@@ -99,6 +101,7 @@ RARE = [
 DOUBTS = [
     "$table[[]] = 1", "$rows['a']", "say({1} in $ids)", "$table.get(@K, default=1)", "$ids.add()",
     "$table.pop(@K, 1, 2)", "$rows.append()", "$rows.extend(1)", "$rows[2**70]", "$ids.remove([])",
+    "say($rows.pop(@I))", "$rows.pop(slice(1))", "for at in range(30): $rows.append($rows.pop(0))",
     "for at in range(30): $counts[at % 3] += 1", "for at in range(30): poke($rows[at % 2], n)",
     "for at in range(9): $rows.append($rows[0] is $rows[:2][0])",
     "x = $rows[0]; $rows[:]; say(x is $rows[0]); keep(x)",

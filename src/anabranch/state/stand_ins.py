@@ -150,7 +150,9 @@ class StandIn:
 
 
 class _List(StandIn):
-    offers = frozenset({"__len__", "__getitem__", "append", "extend"})
+    offers = frozenset({"__len__", "__getitem__", "append", "extend", "pop"})
+    _first = _last = 0
+    """How many of the committed entries were taken from each end."""
 
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
@@ -158,16 +160,35 @@ class _List(StandIn):
         self.append, self.extend = self._tail.append, self._tail.extend
 
     def __len__(self) -> int:
-        return len(self._tail) + (len(self.wire) if self.whole is None else 0)
+        return len(self._tail) + (self._left if self.whole is None else 0)
+
+    @property
+    def _left(self) -> int:
+        return len(self.wire) - self._first - self._last
 
     @_offered
     def __getitem__(self, index: Any) -> Any:
         place = range(len(self))[index]
         if type(place) is range:
             return list(map(self.__getitem__, place))
-        if place >= len(self.wire):
-            return self._tail[place - len(self.wire)]
+        if place >= self._left:
+            return self._tail[place - self._left]
+        return self._entry(self._first + place)
+
+    def _entry(self, place: int) -> Any:
         return self.out[place] if place in self.out else self._copy(place, self.wire[place])
+
+    @_offered
+    def pop(self, index: Any = -1, /) -> Any:
+        if (place := range(len(self))[index]) >= self._left:
+            return self._tail.pop(place - self._left)
+        if 0 < place < self._left - 1:
+            raise IndexError  # only the ends are worth keeping track of
+        entry = self._entry(gone := self._first + place)
+        self.out.pop(gone, None)
+        self._copies.pop(gone, None)
+        self._first, self._last = self._first + (place == 0), self._last + (place > 0)
+        return entry
 
     def changes(self) -> list[Change]:
         path = (self.name,)
@@ -175,6 +196,10 @@ class _List(StandIn):
         for place in filter(self._has_changed, self.out):
             if inner := diff(self.wire[place], self._encode(self.out[place], 2)):
                 changes.append((EDIT, path, place, inner))
+        if self._last:
+            changes.append((SPLICE, path, len(self.wire) - self._last, len(self.wire), []))
+        if self._first:
+            changes.append((SPLICE, path, 0, self._first, []))
         if self._tail:
             changes.append((APPEND, path, self._encode(self._tail, 1)))
         return changes
@@ -182,16 +207,23 @@ class _List(StandIn):
     def settle(self, wire: Wire) -> None:
         super().settle(wire)
         self._tail.clear()
+        if self._first:
+            self.out, self._copies, self._resting = (
+                {place - self._first: each for place, each in entries.items()}
+                for entries in (self.out, self._copies, self._resting)
+            )
+        self._first = self._last = 0
 
     def fill(self, value: Any) -> Any:
         for place, item in self.out.items():
             value[place] = item
+        del value[len(value) - self._last :], value[: self._first]
         value += self._tail
         return value
 
     def _become(self, value: Any) -> Any:
         """The tail becomes the list, since code may be about to call its `append`."""
-        self._tail[:0] = value
+        self._tail[:0] = value[self._first : len(value) - self._last]
         return self._tail
 
 
