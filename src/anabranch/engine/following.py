@@ -53,13 +53,15 @@ class DurableRun:
 
     def __init__(
         self, runs: "Durable", id: str, execution: Execution | None, *, attempt: int = 0,
-        drives: bool = True,
+        drives: bool = True, holds: bool = False,
     ) -> None:  # fmt: skip
         self.id, self._runs, self._drives = id, runs, drives
         self._attempt = attempt
         """The attempt to wait for: another process may be just about to start it."""
         self._crash = execution.crash_report if execution else []
         """Not the execution itself, which has to leave memory when the run parks."""
+        self._held = execution if holds else None
+        """For a caller who asks for the result at once: a quick run may have left already."""
 
     def keep(self, execution: Execution) -> None:
         """Hold a small result that nobody has asked for yet, which spares reading the run back."""
@@ -74,7 +76,8 @@ class DurableRun:
 
     async def settled(self) -> Run[Any]:
         while True:
-            if execution := self._runs.live.get(self.id):
+            execution, self._held = self._runs.live.get(self.id) or self._held, None
+            if execution:
                 self._crash = execution.crash_report
                 await execution.finished()
                 try:

@@ -108,7 +108,7 @@ async def _post(
 
 async def _follow(runs: "Durable", id: str, taken: list[Execution]) -> DurableRun:
     if taken:
-        return DurableRun(runs, id, taken.pop())
+        return DurableRun(runs, id, taken.pop(), holds=True)
     await runs.stored(id)
     run = runs.archive.find(id)
     flow, execution = runs.archive.flow(run), runs.live.get(id)

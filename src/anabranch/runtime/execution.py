@@ -219,7 +219,7 @@ class Execution:
         if journal is not None and not root.woken:
             near = wake is not None and wake < self.now() + _LINGER and not self.waiting
             journal.park(wake, release=not near)
-            if (stored := journal.pending()) is not None:
+            if (stored := journal.pending(len(self.host.tasks) < 2)) is not None:
                 await stored
             if not journal.owned:
                 return False
