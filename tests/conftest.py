@@ -10,6 +10,7 @@ from processes import Effects, context
 from support import VirtualClock, forget_secrets
 
 from anabranch import Engine
+from anabranch.state import field, lending, stand_ins, working
 
 pytest_plugins = ["pacing", "pytest_anabranch"]
 
@@ -94,7 +95,8 @@ def either_store(request, tmp_path):
 def one_authority(request, tmp_path_factory):
     """Each client of HTTP would read all the system's certificates, which only downloads need."""
     with pytest.MonkeyPatch.context() as patch:
-        if not any(item.path.parent.name == "models" for item in request.session.items):
+        paths = {item.path for item in request.session.items}
+        if not any(path.parent.name == "models" or path.stem == "installed" for path in paths):
             trustme.CA().cert_pem.write_to_path(file := tmp_path_factory.mktemp("trust") / "ca.pem")
             patch.setenv("SSL_CERT_FILE", str(file))
         yield
@@ -145,3 +147,10 @@ def spawn():
         process.kill()
         process.join()
         process.close()
+
+
+@pytest.fixture
+def little_is_large(monkeypatch):
+    for module in (field, stand_ins, working):
+        monkeypatch.setattr(module, "LARGE", 6)
+    monkeypatch.setattr(lending, "_PATIENCE", 2)
