@@ -9,6 +9,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
 
+from anabranch.runtime.stopping import stops_process
 from anabranch.runtime.threads import MOMENT, Outcome
 
 
@@ -80,8 +81,8 @@ class Errands:
         errand.outcome.put(outcome)
         if self._listening:
             self._listen()
-        elif isinstance(outcome[1], KeyboardInterrupt) and not self._owns_loop:
-            raise outcome[1]  # Ctrl-C is meant for the program whose loop this is
+        elif outcome[1] is not None and stops_process(outcome[1]):
+            raise outcome[1]  # it is meant for the program whose loop this is
 
     def _listen(self) -> None:
         with suppress(Empty):

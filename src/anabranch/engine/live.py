@@ -110,10 +110,11 @@ class Live:
             crash() if self.host.on_loop() else self.host.threads.post(crash)
 
     async def _drive(self, execution: Execution, flow: Flow[Any], keep: Keep | None) -> None:
-        id = execution.id
+        id, has_returned = execution.id, False
         on_outage.set(partial(self._crash, execution))
         try:
             await execution.drive()
+            has_returned = True
         finally:
             if execution.crashed is not None and execution.journal is not None:
                 if not isinstance(execution.crashed, Taken):
@@ -121,7 +122,8 @@ class Live:
                 if self.keeper.max_runs and not isinstance(execution.crashed, Taken | Interrupted):
                     warn(id, execution.crashed)
                 with suppress(asyncio.CancelledError):  # the loop is shutting down
-                    await committed(execution)
+                    if has_returned:  # a signal's exception has to reach the loop at once
+                        await committed(execution)
                 execution.journal.abandon()
             elif execution.restored and execution.status == "parked" and not self._closed:
                 self._warm.offer(execution, flow)

@@ -13,6 +13,7 @@ from anabranch.runtime.context import Context
 from anabranch.runtime.entries import Conflict
 from anabranch.runtime.failure import Failure, Parked, Stopped
 from anabranch.runtime.step import Step
+from anabranch.runtime.stopping import stops_process
 from anabranch.runtime.strand import Strand
 
 if TYPE_CHECKING:
@@ -56,9 +57,9 @@ class Audience:
     def guarded(self, observer: Observer, call: Callable[..., T], *args: Any) -> T | None:
         try:
             return call(*args)
-        except KeyboardInterrupt:
-            raise
-        except BaseException:
+        except BaseException as error:
+            if stops_process(error):
+                raise
             if id(observer) not in self._faulty:
                 self._faulty.add(id(observer))
                 _log.exception(

@@ -25,6 +25,7 @@ from anabranch.runtime.failure import Crashed, Failure, Parked, Stopped
 from anabranch.runtime.host import Host
 from anabranch.runtime.outlining import Outliner
 from anabranch.runtime.step import Plan
+from anabranch.runtime.stopping import stops_process
 from anabranch.runtime.strand import Strand
 from anabranch.runtime.suspects import Suspects
 from anabranch.runtime.walk import limit
@@ -296,7 +297,9 @@ class Execution:
             self.crash(error)
         else:
             self.crash(Interrupted(f"The engine stopped before run {self.id} ended."))
-            if isinstance(error, KeyboardInterrupt | GeneratorExit):
+            if (is_signal := stops_process(error)) and self.journal is not None:
+                self.journal.abandon()  # it may have come between records that belong together
+            if is_signal or isinstance(error, KeyboardInterrupt | GeneratorExit):
                 raise error
 
     def disturbed(self, task: asyncio.Task[Any]) -> None:

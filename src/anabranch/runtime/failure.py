@@ -11,6 +11,7 @@ from typing import Any, cast
 from anabranch.model.address import Address, Frame
 from anabranch.model.errors import Refusal
 from anabranch.model.retry import Retry, class_name, seconds
+from anabranch.runtime.stopping import stops_process
 from anabranch.state.codec import Codec
 from anabranch.state.masking import masked
 from anabranch.state.secret import learn_environment, mask
@@ -75,6 +76,8 @@ class Failure(Exception):
             error.address = error.address or address
             error._hide_secrets()
             return error
+        if isinstance(error, SystemExit) and stops_process(error):
+            raise error
         try:
             message = str(error)
         except Exception:

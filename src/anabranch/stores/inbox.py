@@ -104,6 +104,7 @@ class Mail:
         self._store = store
         self.releases: list[tuple[Any, ...]] = []
         self._releasing: list[tuple[Any, ...]] = []
+        self._found: list[tuple[int, int, list[Any]]] = []
 
     def seal(self) -> None:
         if self.releases:

@@ -42,7 +42,7 @@ class Lost(Outage):
 
 
 class InDoubt(Outage):
-    """The server went away during a commit, which may or may not stand."""
+    """The server went away, or a signal came, during a commit, which may or may not stand."""
 
 
 ERRORS = (sqlite3.Error, ServerError)

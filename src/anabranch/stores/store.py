@@ -76,8 +76,9 @@ class SqlStore(SqlReader, ABC):
         self._reader = connect(self.path)
 
     async def close(self) -> None:
+        self.writer.mend()
+        await self.writer.drained()
         if self.owner.retire():
-            await self.writer.drained()
             for journal in list(self.journals.values()):
                 self.abandon(journal)
             with suppress(StoreError):  # the lease runs out instead

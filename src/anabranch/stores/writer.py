@@ -9,7 +9,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from anabranch.runtime.threads import Threads
 from anabranch.stores.location import PATIENCE
-from anabranch.stores.sql import ERRORS, OUTAGES, Connection
+from anabranch.stores.sql import ERRORS, OUTAGES, Connection, InDoubt
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Connection)
@@ -71,7 +71,7 @@ class Writer(ABC, Generic[C]):
         self._jobs: list[Job] = []
         self.batch: list[Job] = []
         """The jobs of the transaction that is under way."""
-        self._is_scheduled = self._locked_out = False
+        self._is_scheduled = self._is_away = self._locked_out = False
 
     @abstractmethod
     def _begin(self, jobs: list[Job]) -> None:
@@ -138,13 +138,31 @@ class Writer(ABC, Generic[C]):
             return
         jobs = self.batch = self._jobs
         self._jobs, self.has_news = [], False
-        for job in (*jobs, self._last):
-            job.seal()
-        if (errors := self._commit_at_once(jobs)) is not None:
-            self._finish(jobs, errors)
-        else:
-            patient = self._threads.run(self._commit_patiently, jobs)
-            patient.add_done_callback(partial(self._returned, jobs))
+        try:
+            for job in (*jobs, self._last):
+                job.seal()
+            if (errors := self._commit_at_once(jobs)) is not None:
+                self._finish(jobs, errors)
+                return
+        except (KeyboardInterrupt, SystemExit):
+            self.mend()
+            raise
+        patient = self._threads.run(self._commit_patiently, jobs)
+        patient.add_done_callback(partial(self._returned, jobs))
+        self._is_away = True
+
+    def mend(self) -> None:
+        """A signal's exception may have broken a transaction off, or the call that begins one."""
+        if (jobs := self.batch) and not self._is_away:
+            self._roll_back()
+            self._finish(jobs, dict.fromkeys([*jobs, self._last], InDoubt("a signal has come")))
+        if self._is_scheduled or self._jobs:
+            self._schedule()
+
+    def _roll_back(self) -> None:
+        self._rolled_back()
+        with suppress(*ERRORS):  # the jobs must hear of the first error
+            self._db.rollback()
 
     def _commit(self, jobs: list[Job]) -> Failed:
         """One that breaks a constraint fails alone."""
@@ -160,9 +178,7 @@ class Writer(ABC, Generic[C]):
                 self._last.write(db)
                 self._end()
             except Exception as error:
-                self._rolled_back()
-                with suppress(*ERRORS):  # the jobs must hear of the first error
-                    db.rollback()
+                self._roll_back()
                 if job is None or isinstance(error, OUTAGES):
                     return dict.fromkeys([*jobs, self._last], error)
                 errors[job] = error
@@ -171,6 +187,7 @@ class Writer(ABC, Generic[C]):
                 return errors
 
     def _returned(self, jobs: list[Job], outcome: "asyncio.Future[Any]") -> None:
+        self._is_away = False
         errors, error = outcome.result()
         self._finish(jobs, dict.fromkeys([*jobs, self._last], error) if error else errors)
 
