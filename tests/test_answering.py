@@ -10,6 +10,7 @@ import pytest
 from support import Box, jam, say, sql, unjam, until
 
 from anabranch import Engine, Flow, Scatter, StoreError, UsageError, Wait
+from anabranch.contracts.observer import Observer
 from anabranch.engine import warm
 from anabranch.runtime import snapshot
 from anabranch.state.wire import Packer
@@ -152,3 +153,23 @@ async def test_waits_read_as_a_list(durable):
     plain = list(waits)
     assert plain == waits == pickle.loads(pickle.dumps(waits)) != plain[1:]
     assert (waits[1::2], waits[-1], repr(waits)) == (plain[1::2], plain[-1], repr(plain))
+
+
+async def test_observers_hear_nothing_of_an_answer_that_is_refused(store):
+    class Ends(Observer):
+        def __init__(self):
+            self.kinds_ended = []
+
+        def ended(self, activity, _):
+            self.kinds_ended.append(activity.kind)
+
+    flow, observers = single([]), [Ends(), Ends()]
+    one, two = (Engine(store, flows=[flow], observers=[each]) for each in observers)
+    async with one, two:
+        run = await one.run(flow, Box())
+        observers[0].kinds_ended.clear()
+        answers = (each.signal(run.id, "w", "yes") for each in (one, two))
+        outcomes = await asyncio.gather(*answers, return_exceptions=True)
+    is_refused = [isinstance(each, Exception) for each in outcomes]
+    assert sorted(is_refused) == [False, True]
+    assert [not each.kinds_ended for each in observers] == is_refused

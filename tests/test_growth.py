@@ -173,3 +173,15 @@ def test_an_append_copies_the_list_only_for_whoever_holds_the_old_one():
     with pytest.raises(ValueRefused):
         state.commit()
     assert state.wire == {"out": [0, 1, 2, 3]}
+
+
+async def test_tries_with_no_pause_let_other_tasks_have_a_turn(engine, monkeypatch):
+    monkeypatch.setattr("anabranch.stores.sqlite.store._QUICK", 60)
+    ready = []
+
+    @node(retry=Retry(20_000, delay=0))
+    async def poll(state):
+        asyncio.get_running_loop().call_soon(ready.append, True)
+        assert ready
+
+    assert (await engine.run(Flow("f", dict, poll), {})).status == "completed"

@@ -217,3 +217,16 @@ def test_a_key_that_a_merge_has_left_twice_goes_for_good():
     wire["table"][codec.encode_key(1.0)] = None
     step_on(state := State(codec, wire), lambda s: s["table"].pop(1))
     assert 1 not in state.snapshot()["table"]
+
+
+QUERY = "x in @state.items"
+
+
+async def test_pandas_finds_a_field_by_a_query_that_is_written_elsewhere(durable):
+    pandas = pytest.importorskip("pandas")
+
+    def pick(state):
+        state.n = len(pandas.DataFrame({"x": [1, 2, 999]}).query(QUERY))
+
+    run = await durable.run(Flow("f", Crawl, pick), Crawl(items=list(range(300))))
+    assert run.state.n == 2

@@ -3,12 +3,13 @@
 import asyncio
 import sys
 import threading
+from contextvars import ContextVar
 from typing import Literal
 
 import pytest
 from support import Box, until
 
-from anabranch import Break, Continue, End, Engine, Flow, Goto, Loop, Retry, Try, node
+from anabranch import Break, Continue, End, Engine, Flow, Goto, Loop, Retry, Scatter, Try, node
 from anabranch.runtime.threads import Threads
 
 
@@ -145,3 +146,26 @@ async def test_a_busy_loop_that_times_out_leaves_the_next_try_alone(clock):
             assert (running.result().state.out, running.result().state.n) == ([(20, 0)], 0)
     finally:
         sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize("shape", ["loop", "row", "scatter"])
+async def test_a_context_variable_does_not_reach_the_next_sync_call(engine, shape):
+    variable, seen = ContextVar("variable", default="unset"), []
+
+    def look(_):
+        seen.append(variable.get())
+        variable.set("set")
+
+    steps = {
+        "loop": Loop(look, over="items"),
+        "row": [node(look, name=name) for name in "abc"],
+        "scatter": Scatter("items", look, concurrency=1),
+    }
+    await engine.run(Flow("f", dict, steps[shape]), {"items": [1, 2, 3]})
+    assert seen == ["unset"] * 3
+
+
+async def test_a_condition_that_gives_something_to_await_is_refused(engine):
+    loop = Loop(node(lambda state: None, name="idle"), until=lambda state: asyncio.sleep(0, False))
+    run = await engine.run(Flow("f", dict, loop), {}, check=False)
+    assert "Make it an `async def`" in run.error.message

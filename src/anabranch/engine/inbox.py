@@ -44,10 +44,11 @@ async def _answer_here(
 ) -> Execution | None:
     """Go on with a parked run as if it had the answer, which is stored with what that leads to.
 
-    No step starts before that commit. None if the answer has to go by the inbox after all.
+    No step starts before that commit, but observers would hear of what a rival's answer then
+    undoes. None if the answer has to go by the inbox.
     """
     is_ours = run.status == "parked" and run.id not in runs.live and runs.keeper.has_room
-    if not is_ours or flow.definition.queue:
+    if not is_ours or flow.definition.queue or runs.host.observers:
         return None
     if (journal := runs.store.claim_by_answer(run, wait, value)) is None:
         return None

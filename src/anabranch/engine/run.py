@@ -71,9 +71,9 @@ class Run(Generic[S]):
     """How a run stood when this was made. `engine.get(run.id)` gives a newer one.
 
     `status` is pending, running, parked, completed, failed, cancelled or timed_out. `outcome` is
-    the name of the terminal that it reached, and `error` the `Failure` that ended it. `waits` are
-    its open questions, each with `id`, `name`, `key` and `ask`. It also has its `id`, the name of
-    its `flow`, and the number of its `attempt`.
+    the name of the terminal that it reached, and `error` the `Failure` that ended it. `waits` is a
+    sequence of its open questions, each with `id`, `name`, `key` and `ask`. It also has its `id`,
+    the name of its `flow`, and the number of its `attempt`.
     """
 
     __slots__ = ("_details", "attempt", "error", "flow", "id", "outcome", "status", "waits")

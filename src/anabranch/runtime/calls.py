@@ -1,11 +1,10 @@
 """Calling user code: on the loop or a thread, under a timeout, and again after a failure."""
 
 import asyncio
-import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from inspect import isawaitable
+from inspect import isawaitable, iscoroutine
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -17,6 +16,7 @@ from anabranch.runtime.code import Code
 from anabranch.runtime.context import Context
 from anabranch.runtime.crew import Bell
 from anabranch.runtime.failure import Failure
+from anabranch.runtime.stopping import stops_process
 from anabranch.runtime.strand import Strand
 from anabranch.state.codec import SCALARS
 
@@ -101,11 +101,10 @@ async def call(strand: Strand, code: Code, argument: Any, timeout: float | None 
 
 
 def is_from_outside(error: BaseException, task: asyncio.Task[Any] | None) -> bool:
-    """Whether it is Ctrl-C, or an abandoned task being collected, and so no failure of a node."""
-    if isinstance(error, KeyboardInterrupt):
-        return threading.current_thread() is threading.main_thread()
-    collected = task is None or asyncio.current_task(task.get_loop()) is not task
-    return isinstance(error, GeneratorExit) and collected
+    """Whether it is a signal, or an abandoned task being collected, and so no failure of a node."""
+    if not isinstance(error, GeneratorExit):
+        return stops_process(error)
+    return task is None or asyncio.current_task(task.get_loop()) is not task
 
 
 async def absorb(strand: Strand) -> bool:
@@ -162,6 +161,7 @@ async def retrying(strand: Strand, retry: Retry, once: Callable[[], Awaitable[T]
             if not schedule_retry(strand, retry, failure):
                 raise
             strand.state.discard()
+        await strand.run.breathe()  # neither a try nor its commit need suspend
 
 
 async def ask(strand: Strand, code: Code, argument: Any) -> Any:
@@ -178,6 +178,10 @@ async def ask(strand: Strand, code: Code, argument: Any) -> Any:
                 raise
             raise Failure.of(error, strand.address(strand.step))  # noqa: B904
     draft, strand.draft = strand.draft, None
+    if type(answer) not in SCALARS and isawaitable(answer):
+        if iscoroutine(answer):
+            answer.close()
+        raise Refusal("its function gave something to await. Make it an `async def` that does so.")
     if draft is not None and draft.seal() is not None:
         raise Refusal("only a node or a scatter function can write to the key-value store.")
     return answer

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from inspect import isawaitable
@@ -263,7 +264,7 @@ class Scattering:
         done: list[tuple[int, Any, BaseException | None]] = []
         for index in self.fresh:
             try:
-                value = function(copy(self.items[index]))
+                value = copy_context().run(function, copy(self.items[index]))
             except BaseException as error:
                 return [*done, (index, None, error)]
             done.append((index, value, None))

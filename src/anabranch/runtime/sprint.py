@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from inspect import isawaitable
 from time import monotonic
@@ -101,7 +102,7 @@ class Dash:
                     step = self._loop(strand, step)
                     continue
                 strand.port = None
-                port = step.code.function(state)
+                port = copy_context().run(step.code.function, state)  # as on a trip of its own
                 check()
                 if port is not None and isawaitable(port):
                     raise _Unawaited(strand, port)

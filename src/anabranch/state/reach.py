@@ -103,6 +103,7 @@ def _reach(code: CodeType, position: int, knows_len: bool) -> Reach | None:
     # A library may look a name up in its caller's frame, as pandas does for "@state.ids".
     texts = (each for each in code.co_consts if isinstance(each, str))
     is_quoted = any(re.search(rf"\b{state}(\.\w|\[)", each) for each in texts)
+    is_quoted |= "query" in code.co_names  # whose text may come from anywhere
     return Reach(attributes, keys, appended, None if is_quoted else frozenset(), methods=methods)
 
 
