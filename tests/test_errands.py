@@ -39,6 +39,9 @@ def unhurried(monkeypatch):
     """No moment is missed, however busy the machine is."""
     monkeypatch.setattr(errands, "MOMENT", 20)
     monkeypatch.setattr(threads, "MOMENT", 20)
+    monkeypatch.setattr("anabranch.stores.sqlite.store._QUICK", 20)
+    for module in ("calls", "execution"):
+        monkeypatch.setattr(f"anabranch.runtime.{module}.SLICE", 20)
 
 
 def test_each_of_many_callers_gets_its_own_answer_and_context():

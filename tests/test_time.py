@@ -201,8 +201,10 @@ async def test_clean_up_can_park_under_a_deadline_that_has_passed(durable, clock
     handle = await durable.start(
         Flow("f", Box, Group("g", body, timeout=60, on_error="continue")), Box()
     )
+    result = asyncio.ensure_future(handle)
+    await reaches(durable, handle.id, "parked")
     await clock.leap(60)
-    run = await handle
+    run = await result
     assert [wait.name for wait in run.waits] == ["confirm"]
     run = await durable.signal(run.id, "confirm", "yes")
     assert (run.status, run.state.answer) == ("completed", "yes")

@@ -30,6 +30,7 @@ steps:
     over: rows
     item: row
     into: done
+    concurrency: 1
 """
 
 
