@@ -35,7 +35,7 @@ async def test_finished_results_are_kept_and_the_rest_time_out(engine, clock, op
     assert len(clock.pending) == 1
     await clock.leap(30)
     run = await handle
-    assert (run.state.out, begun) == ([0, 2], [0, 1, 2, 3])
+    assert (run.state.out, sorted(begun)) == ([0, 2], [0, 1, 2, 3])
     assert late(run) == {1: "ended", 3: "ended", 4: "began", 5: "began"}
 
 

@@ -40,8 +40,11 @@ def unhurried(monkeypatch):
     monkeypatch.setattr(errands, "MOMENT", 20)
     monkeypatch.setattr(threads, "MOMENT", 20)
     monkeypatch.setattr("anabranch.stores.sqlite.store._QUICK", 20)
+
+
+def slice_time(monkeypatch, seconds):
     for module in ("calls", "execution"):
-        monkeypatch.setattr(f"anabranch.runtime.{module}.SLICE", 20)
+        monkeypatch.setattr(f"anabranch.runtime.{module}.SLICE", seconds)
 
 
 def test_each_of_many_callers_gets_its_own_answer_and_context():
@@ -103,12 +106,13 @@ def test_ctrl_c_stops_a_program_whose_loop_is_serving_a_blocking_call():
 
 
 def test_runs_that_are_started_one_by_one_share_their_commits(tmp_path, monkeypatch, unhurried):
+    slice_time(monkeypatch, 0)  # runs overlap from the first breath on, so let that come at once
     with Engine(tmp_path / "runs.db") as engine:
         commits = spy(monkeypatch, Writer, "_commit")
         handles = [engine.sync.start(chain, Box()) for _ in range(40)]
         assert [handle.result().state.n for handle in handles] == [5] * 40
         monkeypatch.undo()  # or it would wait for a call after the last
-    assert len(commits) < 2.5 * 40  # of the six that each needs
+    assert len(commits) < 1.75 * 40  # of the six that each needs
 
 
 STARTER = """
@@ -137,6 +141,7 @@ async def test_items_that_are_out_of_step_come_to_share_their_commits(
         for _ in range(item):
             await asyncio.sleep(0)
 
+    slice_time(monkeypatch, 20)
     flow = Flow("flow", Box, [Scatter("items", lambda item: dawdle(item) if item else 0)])
     async with Engine(tmp_path / "runs.db") as engine:
         commits = spy(monkeypatch, Writer, "_commit")

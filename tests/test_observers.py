@@ -135,11 +135,9 @@ async def test_a_wait_is_told_of_when_it_opens_and_when_it_ends(store, clock, re
         async with Engine(store, flows=[flow], clock=clock, observers=[recorder]) as engine:
             await (engine.signal("r", wait) if wait else engine.run(flow, Box(), id="r"))
         clock.advance(100)
-    waits = [each for each in recorder.seen if each.kind == "wait"]
-    assert [(each.step[1], each.status, each.seconds) for each in waits] == [
-        ("one", "parked", 0), ("two", "parked", 0),
-        ("one", "completed", 100), ("two", "completed", 200),
-    ]  # fmt: skip
+    waits = [(it.step[1], it.status, it.seconds) for it in recorder.seen if it.kind == "wait"]
+    assert sorted(waits[:2]) == [("one", "parked", 0), ("two", "parked", 0)]  # branches, at once
+    assert waits[2:] == [("one", "completed", 100), ("two", "completed", 200)]
     runs = [(each.status, each.resumed, each.seconds) for each in recorder.seen if not each.parent]
     assert runs == [("parked", False, 0), ("parked", True, 100), ("completed", True, 200)]
 

@@ -197,7 +197,8 @@ def test_a_scatter_shows_an_item_and_no_click_lands_on_another_question(shop, pa
     parcels = [{"to": "Oslo"}, {"to": "Lima"}]
     shop.start("parcels", "post", wait=30, parcels=parcels, bills=["rent", "gas"])
     shop.show("post")
-    expect(page.get_by_role("note")).to_contain_text("each shows item 0, one that has not ended")
+    either = re.compile("each shows item [01], one that has not ended")  # whichever began first
+    expect(page.get_by_role("note")).to_contain_text(either)
     expect(shop.box("weigh").get_by_role("img", name="Completed")).to_be_visible()
 
     def question(about):
