@@ -56,7 +56,7 @@ class Outline:
         self.failed = 0
         self._live: dict[int, _Live] = {}
         self._enliven(_Live(self.root))
-        self._time, self._made = 0.0, 0
+        self._time, self._made, self._lines = 0.0, 0, 0
         self._batch: Sequence[Record] = ()
         self._passes: dict[Any, int] = {}
         self._presumed: dict[str, Span] = {}
@@ -460,7 +460,7 @@ class Outline:
                     marks.append(Mark(self.length, self._time, span.highest, span.done))
                 if len(marks) > 2 * _MARKS:
                     del marks[1::2]
-        if self._made > _VISITS:
+        if self._made > max(_VISITS, self._lines // 2):  # or a wide split would take N² time
             self._made, room, lines = 0, _MOST, [self.root]
             for line in lines:
                 if room <= 0 and line.is_apart and line.end is not None:
@@ -468,6 +468,7 @@ class Outline:
                 line.shorten(_VISITS)
                 room -= len(line.spans)
                 lines += [inner for span in line.spans[::-1] for inner in span.lines[::-1]]
+            self._lines = len(lines)
 
 
 _decode = msgspec.msgpack.Decoder(tuple[int, int, int, Line]).decode
