@@ -9,8 +9,8 @@ from anabranch.authoring.base import Step, name_of
 from anabranch.authoring.nodes import Node
 
 MAX_NESTING = 128
-"""As deep as a document may go, and well within Python's stack."""
-"""Bodies inside each other in one flow. Ids grow with the depth, and so does Python's stack."""
+"""Bodies inside each other in one flow. Ids grow with the depth, and so does Python's stack.
+This is as deep as a document may go, and well within that stack."""
 
 
 class TooDeep(Exception):
